@@ -1,0 +1,5 @@
+"""Sorting, scattering, masks and detectors."""
+
+from ...lowering import Lowering
+
+LOWERINGS: tuple[Lowering, ...] = ()

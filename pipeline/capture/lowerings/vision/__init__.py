@@ -1,0 +1,5 @@
+"""Pooling, resizing and convolution."""
+
+from ...lowering import Lowering
+
+LOWERINGS: tuple[Lowering, ...] = ()

@@ -1,0 +1,7 @@
+"""The `calibration` section."""
+
+from .base import Section
+
+
+class CalibrationSettings(Section):
+    """How low precision is measured and placed."""

@@ -1,0 +1,16 @@
+"""The `fix` section."""
+
+from typing import Literal
+
+from .base import Section
+
+
+class FixSettings(Section):
+    """How the graph is rewritten."""
+
+    target: Literal["portable", "tensorrt", "tensorrt-rtx"] = "portable"
+    """The backends that must accept the graph."""
+    rules: tuple[str, ...] = ()
+    """Rules of your own, each `FILE.py:NAME` or `package.module:NAME`."""
+    disable: tuple[str, ...] = ()
+    """Rules and lowerings to switch off, by name."""

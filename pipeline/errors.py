@@ -1,0 +1,80 @@
+"""What the user is told when something is wrong, and the exit code that goes with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """A line of the model or of the config."""
+
+    file: str
+    """Relative to the config's folder, or to the import root for an installed package. Never absolute."""
+    line: int
+    text: str = ""
+    module: str = ""
+    """The path of the submodule that was running, such as `backbone.layer1.0`."""
+    caller: SourceLine | None = None
+    """The user's own line, when this one lies inside a library."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    """One error or warning: what is wrong, where, and the change that would mend it."""
+
+    message: str
+    where: SourceLine | None = None
+    notes: tuple[str, ...] = ()
+    help: str = ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.where}: {self.message}" if self.where else self.message]
+        place = self.where
+        while place:
+            if place is not self.where:
+                lines.append(f"  called from {place}")
+            if place.text:
+                lines.append(f"  {place.line:>4} | {place.text}")
+            place = place.caller
+        if self.where and self.where.module:
+            lines.append(f"  in module {self.where.module}")
+        lines += [f"  note: {note}" for note in self.notes]
+        if self.help:
+            lines.append(f"  help: {self.help}")
+        return "\n".join(lines)
+
+
+class Pth2trtError(Exception):
+    """Every error that pth2trt raises on purpose. It holds all the blockers that one run found."""
+
+    exit_code: ClassVar[int] = 1
+
+    def __init__(self, *diagnostics: Diagnostic | str) -> None:
+        self.diagnostics = tuple(d if isinstance(d, Diagnostic) else Diagnostic(d) for d in diagnostics)
+        super().__init__(*self.diagnostics)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.diagnostics))
+
+
+class ConversionError(Pth2trtError):
+    """The model cannot be converted, or a check failed."""
+
+    exit_code = 1
+
+
+class InputError(Pth2trtError):
+    """Bad usage, config, checkpoint or data."""
+
+    exit_code = 2
+
+
+class MachineError(Pth2trtError):
+    """The machine lacks something that was asked for: TensorRT, a GPU, disk space."""
+
+    exit_code = 3

@@ -1,0 +1,1 @@
+"""PyTorch checkpoints to checked TensorRT engines."""
