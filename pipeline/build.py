@@ -1,0 +1,109 @@
+"""The build stage: a typed ONNX graph becomes an engine. TensorRT can crash, so call it in a child process."""
+
+from __future__ import annotations
+
+import re
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import progress, trt
+from .checks import Check, Precision
+from .config.build_section import BuildSettings
+from .engine.builder_config import create_config, refuse_unsupported
+from .engine.messages import tidy_all
+from .engine.network import Parsed, dtype_name, load_plugins, parse
+from .engine.profile_check import check_shapes
+from .engine.target import Runtime, runtime_of
+from .engine.timing_cache import shared_timings
+from .errors import ConversionError, Diagnostic
+from .profile import Profile
+from .references import load_references
+
+_INCONSISTENT = "not self-consistent"
+_HARMLESS = re.compile("has Int64 binding|is unused or used only|Unused Input|infer kOPT value|logger passed into")
+_NOT_KERNELS = {"signal", "wait", "shape_call"}
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    check: Check
+    """The `profile` check."""
+    runtime: Runtime
+    dtypes: dict[str, str]
+    """The type of each of the engine's inputs and outputs, by name."""
+    kernels: int | None
+    """After TensorRT's fusion, where the backend tells. It is no measure of latency."""
+    activation_bytes: int | None
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+def build_engine(
+    graph: Path,
+    engine: Path,
+    precision: Precision,
+    profile: Profile,
+    settings: BuildSettings,
+    references: Path,
+    folder: Path = Path(),
+) -> BuildResult:
+    """Write the engine, and check its profile. `folder` is the base of the relative paths in `settings`."""
+    backend = trt.load_backend(trt.choose_backend(settings.backend))
+    refuse_unsupported(backend, settings)
+    load_plugins(backend, settings.plugins, folder)
+    progress.note(f"building the {precision} engine with {backend}")
+    parsed = parse(backend, graph)
+    dtypes = {name: dtype_name(tensor.dtype) for name, tensor in (parsed.inputs | parsed.outputs).items()}
+    with trt.listening() as log:
+        plan = _build(parsed, profile, settings, folder)
+    inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
+    progress.note(f"checking the profile of the {precision} engine")
+    errors = parsed.sources.explain("TensorRT cannot run every declared size", inconsistent)
+    check = check_shapes(parsed, precision, profile, load_references(references), errors)
+    if plan is None:
+        raise ConversionError(*_failures(parsed, log, check))
+    engine.write_bytes(plan)
+    remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
+    warnings = parsed.sources.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
+    kernels = _count_kernels(log) if backend.name == trt.RTX else None
+    return BuildResult(check, runtime_of(backend, settings), dtypes, kernels, _activation_bytes(log), tuple(warnings))
+
+
+def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Path) -> Any:
+    """The serialised engine, or None with the reasons in the log."""
+    from polygraphy.backend.trt import engine_bytes_from_network
+    from polygraphy.exception import PolygraphyException
+
+    try:
+        config = create_config(parsed, profile, settings)
+        with shared_timings(config, folder / settings.timing_cache) if settings.timing_cache else nullcontext():
+            return engine_bytes_from_network((parsed.builder, parsed.network), config)
+    except PolygraphyException:
+        return None
+
+
+def _failures(parsed: Parsed, log: trt.Log, check: Check) -> list[Diagnostic]:
+    lead = f"{parsed.backend} cannot build the engine"
+    failures = parsed.sources.explain(lead, log.errors) or [Diagnostic(lead, notes=tuple(tidy_all(log.warnings)))]
+    told = {error.where for error in check.errors}
+    return [*check.errors, *(failure for failure in failures if failure.where is None or failure.where not in told)]
+
+
+def _narrowed_types(profile: Profile, dtypes: dict[str, str]) -> list[Diagnostic]:
+    return [
+        Diagnostic(f"input {spec.name!r} is float32 in the engine: TensorRT has no float64")
+        for spec in profile.inputs
+        if spec.dtype == "float64" and dtypes.get(spec.name) == "float32"
+    ]
+
+
+def _count_kernels(log: trt.Log) -> int | None:
+    """In the declared profile. The log ends each profile's list with its activation memory."""
+    first_profile = "\n".join(log.details).split("Total Activation Memory")[0]
+    kinds = re.findall(r"Name: .*?, LayerType: (\w+)", first_profile)
+    return sum(kind not in _NOT_KERNELS for kind in kinds) if kinds else None
+
+
+def _activation_bytes(log: trt.Log) -> int | None:
+    return max(map(int, re.findall(r"Total Activation Memory: (\d+)", "\n".join(log.details))), default=None)

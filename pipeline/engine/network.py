@@ -1,0 +1,85 @@
+"""Parses an ONNX graph into a strongly typed TensorRT network."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConversionError, Diagnostic, InputError
+from ..trt import Backend, listening
+from .messages import Sources, tidy, tidy_all
+
+_DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
+
+
+@dataclass(frozen=True)
+class Parsed:
+    backend: Backend
+    graph: Path
+    sources: Sources
+    builder: Any
+    network: Any
+    parser: Any
+    """Owns the weights that the network points at."""
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        return {tensor.name: tensor for tensor in map(self.network.get_input, range(self.network.num_inputs))}
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        return {tensor.name: tensor for tensor in map(self.network.get_output, range(self.network.num_outputs))}
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a TensorRT type."""
+    return _DTYPES.get(dtype.name, str(dtype.name).lower())
+
+
+def load_plugins(backend: Backend, libraries: Sequence[str], folder: Path) -> None:
+    backend.api.init_libnvinfer_plugins(backend.logger, "")
+    for library in libraries:
+        # A bare name that is not in the folder is left to the system's loader, as on a machine that only deploys.
+        path = str((folder / library).resolve()) if (folder / library).exists() else library
+        try:
+            handle = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+        except OSError as error:
+            raise InputError(f"build.plugins: {library} does not load: {error}") from error
+        # Older plugins register themselves as they load; newer ones wait to be asked.
+        if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
+            backend.api.get_plugin_registry().load_library(path)
+
+
+def parse(backend: Backend, graph: Path) -> Parsed:
+    """Raises ConversionError with every node that the parser rejects."""
+    from polygraphy.backend.trt import create_network
+
+    with listening() as log:
+        builder, network = create_network(strongly_typed=True)
+        # Polygraphy's own loader drops the parser when it fails, and with it the list of errors.
+        parser = backend.api.OnnxParser(network, backend.logger)
+        parsed = Parsed(backend, graph, Sources(graph), builder, network, parser)
+        succeeded = parser.parse_from_file(str(graph))
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    if succeeded and not errors and network.num_outputs:
+        return parsed
+    if not errors or any(error.code().name == "MODEL_DESERIALIZE_FAILED" for error in errors):
+        notes = tuple(tidy_all(log.errors)[:2])
+        raise InputError(Diagnostic(f"{graph.name} is not a whole ONNX graph", notes=notes, help="run `fix --force`"))
+    raise ConversionError(*dict.fromkeys(_rejection(parsed, error, log.errors) for error in errors))
+
+
+def _rejection(parsed: Parsed, error: Any, logged: list[str]) -> Diagnostic:
+    name, operator, reason = error.node_name(), error.node_operator(), tidy(error.desc())
+    if reason in ("", "false") or "lugin" in reason:
+        reason = "it has no layer or plugin for this operator"
+    where = parsed.sources.of_name(name) or parsed.sources.first_in(reason, *logged)
+    subject = f"{operator} node {name!r}" if name else operator or "the graph"
+    return Diagnostic(
+        f"{parsed.backend} rejects {subject}: {reason}",
+        where,
+        help="write this step with other operators, or mend it with a rule of your own (`fix.rules`)",
+    )

@@ -1,0 +1,176 @@
+"""The `profile` check: TensorRT's own shape analysis, held against PyTorch's shapes. It needs no GPU.
+
+The builder looks only at min, opt and max, and lets even those pass when a dynamic size meets a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import trt
+from ..checks import Check, Precision
+from ..config.build_section import BuildSettings
+from ..errors import Diagnostic, MachineError, SourceLine
+from ..probes import feed_bytes, probe_sizes, random_feed
+from ..profile import Profile, Sizes, describe
+from ..references import Reference, load_references
+from .messages import tidy_all
+from .network import Parsed, load_plugins, parse
+
+_MOST_FURTHER_SIZES = 64
+_LAYER_VISITS = 10_000
+"""Further sizes times layers: about a fifth of a second."""
+_UNDECIDED = "is a shape tensor and must have type"
+"""Once its size is fixed and small, TensorRT takes a float input that decides a size for a shape tensor, and stops."""
+_BAKED = "a size was fixed in the graph: compute it from the tensor's shape, or narrow `dims` to the sizes that work"
+
+
+@dataclass(frozen=True)
+class _Analysis:
+    shapes: dict[str, tuple[int, ...]]
+    """Negative where the size depends on the data."""
+    reasons: list[str]
+    """Why TensorRT cannot run at these sizes. Empty when it can."""
+    where: SourceLine | None = None
+
+
+def check_profile(
+    graph: Path,
+    precision: Precision,
+    profile: Profile,
+    settings: BuildSettings,
+    references: Path,
+    folder: Path = Path(),
+) -> Check:
+    """Repeat the check on a typed graph, without building."""
+    try:
+        name = trt.choose_backend(settings.backend)
+    except MachineError as error:
+        return Check("profile", precision, "not_run", error.diagnostics[0].message)
+    backend = trt.load_backend(name)
+    load_plugins(backend, settings.plugins, folder)
+    return check_shapes(parse(backend, graph), precision, profile, load_references(references))
+
+
+def check_shapes(
+    parsed: Parsed,
+    precision: Precision,
+    profile: Profile,
+    references: Sequence[Reference],
+    builder_errors: Sequence[Diagnostic] = (),
+) -> Check:
+    """Leaves the network's inputs at fixed sizes: build from it first."""
+    analyses = [(r, analysis) for r in references if (analysis := _analyse(parsed, profile, r.sizes))]
+    problems = [(r.sizes, problem) for r, analysis in analyses for problem in _problems(parsed, analysis, r)]
+    further = [] if problems else _analyse_further(parsed, profile, [reference.sizes for reference in references])
+    warnings = []
+    if rejected := [(sizes, analysis) for sizes, analysis in further if analysis.reasons]:
+        sizes, analysis = min(rejected, key=lambda pair: feed_bytes(profile, pair[0]))
+        if _runs_on_cpu(parsed.graph, profile, sizes):
+            problems.append((sizes, _rejection(analysis)))
+        else:
+            warnings.append(_refused_by_both(sizes, analysis))
+    compared, consistent = len({describe(reference.sizes) for reference, _ in analyses}), len(further) - len(rejected)
+    unknown = {name for _, a in analyses for name, shape in a.shapes.items() if min(shape, default=0) < 0}
+    figures = {"reference_sizes": compared, "further_sizes": consistent, "sized_at_run_time": sorted(unknown)}
+    if errors := _once_for_each_line(problems) or builder_errors:
+        return Check("profile", precision, "failed", errors[0].message, figures, tuple(errors))
+    if not compared:
+        return Check("profile", precision, "not_run", "TensorRT can tell these shapes only by running", figures)
+    summary = f"shapes agree at {compared} size{'s' * (compared != 1)}"
+    summary += f", and are consistent at {consistent} more" if consistent else ""
+    return Check("profile", precision, "passed", summary, figures, warnings=tuple(warnings))
+
+
+def _analyse_further(parsed: Parsed, profile: Profile, known: list[Sizes]) -> list[tuple[Sizes, _Analysis]]:
+    count = min(_MOST_FURTHER_SIZES, _LAYER_VISITS // max(1, parsed.network.num_layers))
+    fresh = [sizes for sizes in probe_sizes(profile, between=count, seed=1) if sizes not in known]
+    return [(sizes, analysis) for sizes in fresh if (analysis := _analyse(parsed, profile, sizes))]
+
+
+def _analyse(parsed: Parsed, profile: Profile, sizes: Mapping[str, int]) -> _Analysis | None:
+    """None when TensorRT cannot tell."""
+    given = profile.shapes_at(sizes)
+    with trt.listening() as log:
+        for name, tensor in parsed.inputs.items():
+            tensor.shape = given[name]
+        shapes = {name: shape for name, tensor in parsed.outputs.items() if (shape := _shape(tensor)) is not None}
+    if len(shapes) == len(parsed.outputs):
+        return _Analysis(shapes, [])
+    reasons = tidy_all(log.errors) or ["it cannot work out the shape of an output"]
+    if all(_UNDECIDED in reason for reason in reasons):
+        return None
+    return _Analysis(shapes, reasons, _first_failing_line(parsed))
+
+
+def _shape(tensor: Any) -> tuple[int, ...] | None:
+    try:
+        return tuple(tensor.shape)
+    except (RuntimeError, ValueError):  # Older releases return a shape of rank -1, which has no length.
+        return None
+
+
+def _first_failing_line(parsed: Parsed) -> SourceLine | None:
+    """TensorRT's message names no layer. The parser adds layers in the graph's order, so the first is the cause."""
+    with trt.listening():
+        for layer in parsed.network:
+            fails = any(_shape(layer.get_output(index)) is None for index in range(layer.num_outputs))
+            if fails and (where := parsed.sources.first_in(layer.metadata, f"{layer.name}:")):
+                return where
+    return None
+
+
+def _problems(parsed: Parsed, analysis: _Analysis, reference: Reference) -> list[Diagnostic]:
+    if analysis.reasons:
+        return [_rejection(analysis)]
+    problems = []
+    for name, wanted in reference.output_shapes.items():
+        if name not in analysis.shapes:
+            problems.append(Diagnostic(f"the engine has no output {name!r}"))
+        elif not _agree(analysis.shapes[name], wanted):
+            message = f"TensorRT gives output {name!r} the shape {list(analysis.shapes[name])}, not {list(wanted)}"
+            problems.append(Diagnostic(message, parsed.sources.of_name(name), help=_BAKED))
+    return problems
+
+
+def _agree(got: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    pairs = zip(got, wanted, strict=False)
+    return len(got) == len(wanted) and all(b is None or min(a, b) < 0 or a == b for a, b in pairs)
+
+
+def _rejection(analysis: _Analysis) -> Diagnostic:
+    return Diagnostic(f"TensorRT cannot run the graph: {analysis.reasons[0]}", analysis.where, help=_BAKED)
+
+
+def _runs_on_cpu(graph: Path, profile: Profile, sizes: Sizes) -> bool:
+    """PyTorch was not asked about this size, and may itself refuse it. ONNX Runtime tells the two cases apart."""
+    from ..graph_runner import GraphRunError, GraphRunner
+
+    try:
+        GraphRunner(graph).run(random_feed(profile, sizes))
+    except GraphRunError:
+        return False
+    return True
+
+
+def _refused_by_both(sizes: Sizes, analysis: _Analysis) -> Diagnostic:
+    return Diagnostic(
+        f"neither TensorRT nor ONNX Runtime can run the graph at {describe(sizes)}: {analysis.reasons[0]}",
+        analysis.where,
+        help="if the model does not take this size either, give the dimension a `step`",
+    )
+
+
+def _once_for_each_line(problems: list[tuple[Sizes, Diagnostic]]) -> list[Diagnostic]:
+    groups: dict[object, list[tuple[Sizes, Diagnostic]]] = {}
+    for sizes, problem in problems:
+        groups.setdefault(problem.where or problem.message.split(":")[0], []).append((sizes, problem))
+    errors = []
+    for (sizes, first), *rest in groups.values():
+        others = "; ".join(dict.fromkeys(describe(other) for other, _ in rest if other != sizes))
+        notes = (f"also at {others}",) if others else ()
+        errors.append(Diagnostic(f"at {describe(sizes)}, {first.message}", first.where, notes, first.help))
+    return errors

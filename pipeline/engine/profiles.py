@@ -1,0 +1,50 @@
+"""TensorRT's optimisation profiles, from the declared dimensions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from ..config.build_section import Tuning
+from ..errors import Diagnostic, InputError
+from ..profile import Dim, Profile, TensorSpec, evaluate, names_in
+
+Shape = tuple[int, ...]
+
+
+def all_profiles(profile: Profile, further: Sequence[Mapping[str, Tuning]]) -> list[Profile]:
+    """The declared profile, then each of `build.profiles`."""
+    return [profile, *(_narrowed(profile, tunings, index) for index, tunings in enumerate(further))]
+
+
+def _narrowed(profile: Profile, tunings: Mapping[str, Tuning], index: int) -> Profile:
+    dims = dict(profile.dims)
+    for name, tuning in tunings.items():
+        key = f"build.profiles[{index}].{name}"
+        if name not in dims:
+            raise InputError(Diagnostic(f"{key} is not in `dims`", help=f"use one of: {', '.join(dims) or 'none'}"))
+        whole, bounds = dims[name], [tuning.min, tuning.opt, tuning.max]
+        if bounds != sorted(bounds) or any(size not in whole.sizes for size in bounds):
+            allowed = f"{whole.min} to {whole.max} in steps of {whole.step}"
+            raise InputError(f"{key} needs min <= opt <= max, each a declared size ({allowed})")
+        dims[name] = Dim(tuning.min, tuning.opt, tuning.max, whole.step)
+    return replace(profile, dims=dims)
+
+
+def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape]:
+    """The smallest, tuned and largest shape. A size such as `total-past` is not smallest where its terms are."""
+    extremes = [_values_at_corners(size, profile) for size in spec.shape]
+    return tuple(map(min, extremes)), spec.shape_at(profile.corner("opt")), tuple(map(max, extremes))
+
+
+def _values_at_corners(size: int | str, profile: Profile) -> list[int]:
+    names = sorted(names_in(size))
+    corners = itertools.product(*((profile.dims[name].min, profile.dims[name].max) for name in names))
+    return [int(evaluate(size, dict(zip(names, corner, strict=True)))) for corner in corners]
+
+
+def best_profile(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> int:
+    """The index of the narrowest profile that holds these sizes."""
+    holding = [i for i, p in enumerate(profiles) if all(sizes[name] in dim.sizes for name, dim in p.dims.items())]
+    return min(holding, key=lambda index: profiles[index].size_count)
