@@ -1,0 +1,64 @@
+"""Lets code that was written for a GPU run on the CPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, torch.device) and value.type == "cuda":
+        return torch.device("cpu")
+    return "cpu" if isinstance(value, str) and value.partition(":")[0] == "cuda" else value
+
+
+def _device_on_cpu(value: Any) -> Any:
+    """Where a device is expected, a bare number is a GPU."""
+    return "cpu" if type(value) is int else _on_cpu(value)
+
+
+class _CudaMeansCpu(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        if name in ("cuda", "pin_memory") and args and isinstance(args[0], torch.Tensor):
+            return args[0]
+        if "device" in kwargs:
+            kwargs["device"] = _device_on_cpu(kwargs["device"])
+        if "pin_memory" in kwargs:
+            kwargs["pin_memory"] = False
+        if name == "to" and len(args) > 1:
+            args = (args[0], _device_on_cpu(args[1]), *args[2:])
+        elif name == "_parse_to" and args:
+            args = (_device_on_cpu(args[0]), *args[1:])
+        elif name == "type" and len(args) > 1 and isinstance(args[1], str):
+            args = (args[0], args[1].replace(".cuda.", "."), *args[2:])
+        return func(*args, **kwargs)
+
+
+def _mapped_to_cpu(load: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(load)
+    def load_on_cpu(file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return load(file, "cpu", *args, **kwargs)
+
+    return load_on_cpu
+
+
+@contextmanager
+def without_gpu() -> Iterator[None]:
+    """Inside, `.cuda()`, `.to("cuda")`, `device="cuda"` and `torch.cuda.FloatTensor` all mean the CPU."""
+    with ExitStack() as stack:
+        for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):
+            stack.enter_context(patch.object(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor")))
+        for name in ("synchronize", "set_device"):
+            stack.enter_context(patch.object(torch.cuda, name, lambda device=None: None))
+        for owner in (torch, torch.jit):
+            stack.enter_context(patch.object(owner, "load", _mapped_to_cpu(owner.load)))
+        stack.enter_context(_CudaMeansCpu())
+        yield

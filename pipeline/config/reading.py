@@ -1,0 +1,131 @@
+"""A checked config, from a file or from a mapping."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ..errors import Diagnostic, InputError, SourceLine
+from ..profile import Profile
+from .base import Section
+from .build_section import BuildSettings
+from .calibration_section import CalibrationSettings
+from .data_section import DataSettings
+from .document import Document, read_document
+from .export_section import ExportSettings
+from .fix_section import FixSettings
+from .inputs_section import DimSettings, InputSettings
+from .model_section import ModelSettings
+from .shapes import make_profile, profile_slips
+from .slips import diagnose
+from .top_level import ConfigFile, Precision
+from .verify_section import VerifySettings
+
+_MAX_SLIPS = 50
+_Entry = TypeVar("_Entry", bound=Section)
+
+
+@dataclass(frozen=True)
+class Config:
+    name: str
+    folder: Path
+    """Absolute. The base of relative paths."""
+    model: ModelSettings
+    """Has neither `factory` nor `file` when the model is a live module."""
+    profile: Profile
+    outputs: tuple[str, ...] | dict[str, str] | None
+    data: DataSettings | None
+    precision: tuple[Precision, ...]
+    export: ExportSettings
+    fix: FixSettings
+    build: BuildSettings
+    calibration: CalibrationSettings
+    verify: VerifySettings
+    warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
+    document: Document = field(default_factory=lambda: Document("", []), compare=False, repr=False)
+
+    @classmethod
+    def from_dict(cls, mapping: Mapping[str, Any], folder: str | Path = ".", name: str = "model") -> Config:
+        """The config that a file with these keys would give. `model` may be left out."""
+        return _checked(Document("", [], dict(mapping)), Path(folder), name, needs_model=False)
+
+    def where(self, *keys: str | int) -> SourceLine | None:
+        """The line of a key, as in `where("model", "weights")`, or of the nearest key above it."""
+        return self.document.where(*keys)
+
+    def path(self, text: str) -> Path:
+        """Where a path from the config points."""
+        return self.folder / os.path.expanduser(text.replace("\\", "/"))
+
+
+def load_config(path: str | Path) -> Config:
+    """Raises one InputError that lists every slip in the file."""
+    path = Path(path)
+    document = read_document(path)
+    if not isinstance(document.value, dict):
+        found = "is empty" if document.value is None else "is not a mapping of keys to values"
+        advice = "a config needs `model:` and `inputs:`; `pth2trt init` writes one"
+        raise InputError(Diagnostic(f"{path.name} {found}", document.where(), help=advice))
+    return _checked(document, path.parent, path.stem, needs_model=True)
+
+
+def _checked(document: Document, folder: Path, default_name: str, needs_model: bool) -> Config:
+    raw = {key: value for key, value in document.value.items() if key != "$schema"}
+    declared = [str(name) for name in raw["dims"]] if isinstance(raw.get("dims"), dict) else []
+    context = {"dims": declared[:64]}
+    slips, file = list(document.slips), None
+    try:
+        file = ConfigFile.model_validate(raw, context=context)
+        profile = make_profile(file.inputs, file.dims)
+    except ValidationError as error:
+        slips += diagnose(error, document)
+        inputs = _sound_entries(raw.get("inputs"), InputSettings, context)
+        profile = make_profile(inputs, _sound_entries(raw.get("dims"), DimSettings, context))
+    name = str(raw.get("name") or default_name)
+    slips += profile_slips(profile, declared, document)
+    slips += _other_slips(document, name, needs_model)
+    if slips or file is None:
+        slips.sort(key=lambda slip: slip.where.line if slip.where else 0)
+        more = [f"and {len(slips) - _MAX_SLIPS} more"] if len(slips) > _MAX_SLIPS else []
+        raise InputError(*slips[:_MAX_SLIPS], *more)
+    unused = [name for name in declared if name not in profile.dims]
+    return Config(
+        name=name,
+        folder=folder.resolve(),
+        model=file.model or ModelSettings(),
+        profile=profile,
+        precision=tuple(dict.fromkeys(file.precision)),
+        **{key: getattr(file, key) for key in ("outputs", "data", "export", "fix", "build", "calibration", "verify")},
+        warnings=tuple(Diagnostic(f"no shape uses `{name}`", document.where("dims", name)) for name in unused),
+        document=document,
+    )
+
+
+def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) -> dict[str, _Entry]:
+    """The entries with no slip of their own, so that slips between them are found in the same run."""
+    sound = {}
+    for name, entry in entries.items() if isinstance(entries, dict) else ():
+        with suppress(ValidationError):
+            if isinstance(entry, dict):
+                entry = {key: value for key, value in entry.items() if key in kind.model_fields}
+            sound[str(name)] = kind.model_validate(entry, context=context)
+    return sound
+
+
+def _other_slips(document: Document, name: str, needs_model: bool) -> Iterator[Diagnostic]:
+    if not name.isprintable() or re.search(r"[/\\]|^\.*$", name) or len(name.encode()) > 128:
+        advice = "set `name` to a short word with no slash"
+        yield Diagnostic(f"{name[:80]!r} cannot be the stem of a file name", document.where("name"), help=advice)
+    model = document.value.get("model") or {}
+    if needs_model and isinstance(model, dict) and not (model.get("factory") or model.get("file")):
+        misspelt = model.keys() - ModelSettings.model_fields.keys()
+        if not misspelt:
+            advice = "write `model: {factory: net.py:Net, weights: best.pth}`, or `model: {file: net.onnx}`"
+            yield Diagnostic("`model` needs a `factory` or a `file`", document.where("model"), help=advice)

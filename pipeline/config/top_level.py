@@ -1,0 +1,90 @@
+"""The keys of a config file."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from .base import Section
+from .build_section import BuildSettings
+from .calibration_section import CalibrationSettings
+from .data_section import DataSettings
+from .export_section import ExportSettings
+from .fix_section import FixSettings
+from .inputs_section import DimSettings, InputSettings
+from .model_section import ModelSettings
+from .verify_section import VerifySettings
+
+Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
+PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8", "fp8")
+PRECISION_ALIASES = {
+    **dict.fromkeys(("float", "float32", "f32", "single", "full", "32"), "fp32"),
+    **dict.fromkeys(("half", "float16", "f16"), "fp16"),
+    "bfloat16": "bf16", "i8": "int8", "float8": "fp8",
+}
+
+
+def precision_named(value: Any) -> Any:
+    word = re.sub(r"^torch\.|[-_ ]", "", str(value).lower())
+    if word in ("16", "8"):
+        raise ValueError(f"is ambiguous: write {'fp16 or bf16' if word == '16' else 'int8 or fp8'}")
+    return PRECISION_ALIASES.get(word, word)
+
+
+def _tensor_name(name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name) > 256:
+        raise ValueError("must be a name of 1 to 256 printable characters")
+    return name
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+TensorName = Annotated[str, BeforeValidator(_as_text), AfterValidator(_tensor_name)]
+Inputs = Annotated[dict[TensorName, InputSettings], Field(min_length=1)]
+Dims = Annotated[dict[str, DimSettings], Field(max_length=64)]
+
+
+class ConfigFile(Section):
+    """What pth2trt converts, and for which sizes."""
+
+    name: str | None = None
+    """The stem of every output file. The default is the config file's own."""
+    model: ModelSettings | None = None
+    """Where the model comes from, and how it is called."""
+    inputs: Inputs
+    """The engine's inputs, by name. `feats.0` and `batch.image` are elements of a list or dict argument."""
+    dims: Dims = Field(default_factory=dict)
+    """The range of each name that the shapes use."""
+    outputs: tuple[TensorName, ...] | dict[TensorName, TensorName] | None = None
+    """Which outputs to keep: a list of names, or a mapping from an output's key, path or position to its new name."""
+    data: DataSettings | None = None
+    """Real inputs. Needed for int8 and fp8."""
+    precision: tuple[Annotated[Precision, BeforeValidator(precision_named)], ...] = Field(("fp32",), min_length=1)
+    """One or a list. Each gets an engine."""
+    export: ExportSettings = Field(default_factory=ExportSettings)
+    """How the model is captured."""
+    fix: FixSettings = Field(default_factory=FixSettings)
+    """How the graph is rewritten."""
+    build: BuildSettings = Field(default_factory=BuildSettings)
+    """How TensorRT builds the engine."""
+    calibration: CalibrationSettings = Field(default_factory=CalibrationSettings)
+    """How low precision is measured and placed."""
+    verify: VerifySettings = Field(default_factory=VerifySettings)
+    """How much is checked."""
+
+    @field_validator("precision", "outputs", mode="before")
+    @classmethod
+    def _split_at_commas(cls, value: Any) -> Any:
+        return [part.strip() for part in re.split("[,;]", value) if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("outputs")
+    @classmethod
+    def _has_each_name_once(cls, value: tuple[str, ...] | dict[str, str] | None) -> Any:
+        names = list(value.values() if isinstance(value, dict) else value or ())
+        if len(set(names)) < len(names):
+            raise ValueError(f"names `{next(name for name in names if names.count(name) > 1)}` twice")
+        return value or None

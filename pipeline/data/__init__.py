@@ -1,0 +1,31 @@
+"""The user's real inputs, as batches that the engine could take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..config import Config
+from ..config.files import array_files
+from ..errors import Diagnostic, InputError
+from ..probes import Feed
+from .arrays import array_batches
+from .factory import factory_batches
+from .fitting import BadData
+from .images import image_batches
+
+__all__ = ["batches"]
+
+
+def batches(config: Config) -> Iterator[Feed]:
+    """Streams `data`, the same each time. Every batch lies inside the profile and has the declared types."""
+    if config.data is None:
+        return
+    try:
+        if config.data.factory:
+            yield from factory_batches(config)
+        elif files := array_files(config):
+            yield from array_batches(files, config.profile)
+        else:
+            yield from image_batches(config)
+    except BadData as fault:
+        raise InputError(Diagnostic(fault.message, config.where("data"), help=fault.advice)) from None
