@@ -1,0 +1,5 @@
+"""The `fix` stage: rewrites an ONNX graph into one that TensorRT accepts and runs well."""
+
+from .stage import Firing, FixResult, check_fix, fix_graph
+
+__all__ = ["Firing", "FixResult", "check_fix", "fix_graph"]

@@ -1,0 +1,49 @@
+"""What a rule is, and everything that one needs to import."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from .builder import Builder
+from .ir import Body, Decline, Node, Shape, Value
+from .sizes import Expr, Size
+
+__all__ = ["Body", "Builder", "Decline", "Expr", "Node", "Replacement", "Rule", "Shape", "Size", "Value", "rule"]
+
+Replacement: TypeAlias = "Value | Sequence[Value | None] | Mapping[Value, Value] | None"
+"""What replaces the outputs (or, in a mapping, any tensors); None where the pattern is not there."""
+Rewrite = Callable[[Node, Builder], Replacement]
+Phase = Literal["simplify", "lower", "finish"]
+PHASES: tuple[Phase, ...] = ("simplify", "lower", "finish")
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One rewrite of the ONNX graph. Make it with `@rule`."""
+
+    name: str
+    operators: tuple[str, ...]
+    """The operators that it is tried on; `*` means all. One outside the standard domain is `domain::Name`."""
+    rewrite: Rewrite
+    description: str
+    phase: Phase = "lower"
+    """A phase starts once the earlier ones have nothing left to do, and their rules stay on."""
+    only_if_rejected: bool = False
+    """Tried only on nodes that the capability table says the target rejects."""
+
+
+def rule(
+    *operators: str, name: str = "", phase: Phase = "lower", only_if_rejected: bool = False
+) -> Callable[[Rewrite], Rule]:
+    """Makes a rule of a function, which reads the node, edits nothing, and builds a replacement or raises Decline."""
+    if phase not in PHASES or not operators or not all(isinstance(operator, str) for operator in operators):
+        raise TypeError(f'write @rule("Operator", ...), with a phase out of {", ".join(PHASES)} if any')
+
+    def decorate(rewrite: Rewrite) -> Rule:
+        label = name or rewrite.__name__.strip("_").replace("_", "-")
+        return Rule(label, operators, rewrite, inspect.getdoc(rewrite) or "", phase, only_if_rejected)
+
+    return decorate

@@ -1,0 +1,3 @@
+from ...rule import Rule
+
+RULES: tuple[Rule, ...] = ()

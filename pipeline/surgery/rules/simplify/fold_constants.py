@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+import numpy as np
+
+from ...graph_io import byte_count
+from ...ir import constant
+from ...kernels import run_node
+from ...rule import Builder, Node, Replacement, rule
+from ...sizes import product
+
+RANDOM = (
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+    "Multinomial",
+    "Bernoulli",
+    "Dropout",
+)
+QUANTIZING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+MAX_GROWTH = 16 << 20
+"""Bytes that one node may add to the engine's weights."""
+MAX_REPETITION = 4 << 10
+"""The same for a node that only repeats its input, which TensorRT does for free inside the next kernel."""
+_REPEATING = ("Expand", "ConstantOfShape", "Tile")
+
+
+@rule("*", phase="simplify")
+def fold_constants(node: Node, op: Builder) -> Replacement:
+    """Computes a node whose inputs are all constant.
+
+    Random operators are left alone, and so is quantisation, which TensorRT must see. One fold may add at most 16 MB to
+    the weights, or 4 kB where it only repeats values, and never widens a large tensor's type by more than that.
+
+        Transpose(weight)  ->  a constant
+    """
+    if not all(value.is_constant or not value.name for value in node.inputs):
+        return None
+    if node.domain or node.bodies or node.op in RANDOM or node.op in QUANTIZING or not node.inputs:
+        return None
+    if any(value.facts.dtype is None for value in node.outputs if value.name):
+        return None
+    allowed = sum(byte_count(value) for value in node.inputs if value.name)
+    allowed += MAX_REPETITION if node.op in _REPEATING else MAX_GROWTH
+    sizes = [product(v.shape) * v.dtype.itemsize for v in node.outputs if v.facts.shape is not None]
+    if any(op.bounds(size)[0] > allowed for size in sizes):
+        return None
+    arrays = run_node(node, [value.const for value in node.inputs])
+    if arrays is None or sum(array.nbytes for array in arrays) > allowed:
+        return None
+    return [
+        constant(np.asarray(a, v.facts.dtype), v.name or "unused") for a, v in zip(arrays, node.outputs, strict=True)
+    ]

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...rule import Body, Builder, Node, Replacement, rule
+from .fold_constants import QUANTIZING, RANDOM
+
+
+@rule("*", phase="simplify")
+def merge_duplicates(node: Node, op: Builder) -> Replacement:
+    """Computes once what the graph computes several times from the same inputs.
+
+    Exporters repeat shape arithmetic, masks and slices at every use.
+
+        Shape(x), Shape(x)  ->  Shape(x)
+    """
+    if node.domain or node.op in RANDOM or node.op in QUANTIZING or node.bodies:
+        return None
+    seen: dict[Any, Node] = op.context.memo.setdefault("merge-duplicates", {})
+    key = _key(node)
+    body: Body | None = node.body
+    while body:
+        twin = seen.get((body, key))
+        if twin and twin is not node and not twin.removed and _key(twin) == key:
+            return list(twin.outputs)
+        body = body.owner.body if body.owner else None
+    seen[node.body, key] = node
+    return None
+
+
+def _key(node: Node) -> Any:
+    attributes = frozenset((name, _hashable(value)) for name, value in node.attrs.items())
+    outputs = tuple(bool(value.name) for value in node.outputs)
+    return node.op, tuple(value.key for value in node.inputs), attributes, outputs, frozenset(node.marks)
+
+
+def _hashable(value: Any) -> Any:
+    return (value.dtype, value.shape, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)

@@ -1,0 +1,110 @@
+"""Shapes through If and Loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from ..ir import Body, Facts, Node, Value
+from ..region import Region
+from ..sizes import Size, follows_profile, symbols_in
+from .layout import BOOL, INT64
+
+RefreshBody = Callable[[Body, Sequence[Facts], bool], list[Facts]]
+
+
+def truth_of(condition: Value, region: Region) -> Size:
+    return condition.sizes[0] if condition.sizes else region.unknown(0, 1)
+
+
+def _if(node: Node, refresh: RefreshBody, forget: bool) -> list[Facts]:
+    region = node.body.region
+    truth = truth_of(node.inputs[0], region)
+    sides = []
+    for name, condition in (("then_branch", truth), ("else_branch", 1 - truth)):
+        body, narrowed = node.attrs[name], region.narrowed(condition)
+        if narrowed.conditions != body.region.conditions:
+            body.region = narrowed
+            for inner in body.nodes:
+                inner.stale = True
+        sides.append(refresh(body, (), forget))
+    if isinstance(truth, int):
+        return sides[1 - truth]
+    return [_either(truth, a, b, region) for a, b in zip(*sides, strict=True)]
+
+
+def _either(truth: Size, a: Facts, b: Facts, region: Region) -> Facts:
+    def size(x: Size, y: Size) -> Size:
+        if follows_profile(x) and follows_profile(y):
+            return region.select(truth, x, y)
+        ends = (*region.bounds(x), *region.bounds(y))
+        return region.unknown(max(min(ends), 0), max(ends))
+
+    if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
+        return Facts(a.dtype or b.dtype)
+    contents = None
+    if a.dtype and a.dtype.kind in "iub" and a.contents and b.contents and a.shape == b.shape:
+        contents = tuple(map(size, a.contents, b.contents))
+        contents = contents if all(map(follows_profile, contents)) else None
+    return Facts(a.dtype, tuple(map(size, a.shape, b.shape)), contents)
+
+
+def loop_inputs(trips: Value | None, carried: Sequence[Facts], region: Region) -> list[Facts]:
+    """What a Loop's body knows of the iteration's number, the condition and the carried values."""
+    last = trips.sizes[0] - 1 if trips and trips.sizes else math.inf
+    return [
+        Facts(INT64, (), (region.unknown(0, last if isinstance(last, float) else region.maximum(last, 0)),)),
+        Facts(BOOL, ()),
+        *(Facts(facts.dtype, facts.shape) for facts in carried),
+    ]
+
+
+def _loop(node: Node, refresh: RefreshBody, _: bool) -> list[Facts]:
+    """Supposes that the carried shapes stay as they start, and gives up each size for which the body says otherwise."""
+    body, region = node.attrs["body"], node.body.region
+    body.region = region
+    carried = [Facts(value.facts.dtype, value.facts.shape) for value in node.inputs[2:]]
+    given_up: set[Size] = set()
+    while True:
+        results = refresh(body, loop_inputs(node.input(0), carried, region), True)
+        widened = [_widened(*pair, given_up, region) for pair in zip(carried, results[1:], strict=False)]
+        if widened == carried:
+            break
+        carried = widened
+    trips = _trip_count(node, body, region)
+    outer = symbols_in(size for facts in carried for size in facts.shape or () if size not in given_up)
+    scans = [
+        Facts(f.dtype, None if f.shape is None else (trips, *(_outside(size, outer, region) for size in f.shape)))
+        for f in results[1 + len(carried) :]
+    ]
+    # A size that changes is one number inside the last iteration, and another after it.
+    after = [tuple(region.unknown() if size in given_up else size for size in f.shape or ()) for f in carried]
+    return [*(Facts(f.dtype, f.shape and shape) for f, shape in zip(carried, after, strict=True)), *scans]
+
+
+def _outside(size: Size, outer: frozenset[object], region: Region) -> Size:
+    known = all(symbol.declared or symbol in outer for symbol in symbols_in([size]))
+    return size if known else region.unknown(0, region.bounds(size)[1])
+
+
+def _widened(before: Facts, after: Facts, given_up: set[Size], region: Region) -> Facts:
+    if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
+        return Facts(before.dtype)
+    shape = list(before.shape)
+    for axis, size in enumerate(shape):
+        if size not in given_up and not region.equal(size, after.shape[axis]):
+            shape[axis] = region.unknown()
+            given_up.add(shape[axis])
+    return Facts(before.dtype, tuple(shape))
+
+
+def _trip_count(node: Node, body: Body, region: Region) -> Size:
+    trips, condition, goes_on = node.input(0), node.input(1), body.outputs[0]
+    if trips is None or not trips.sizes:
+        return region.unknown()
+    count = region.maximum(trips.sizes[0], 0)
+    never_stops = (condition is None or condition.ints == (1,)) and (goes_on.ints == (1,) or goes_on is body.inputs[1])
+    return count if never_stops else region.unknown(0, count)
+
+
+INFERENCES = {"If": _if, "Loop": _loop}
