@@ -1,1 +1,282 @@
-"""The command line."""
+"""The command line: arguments and exit codes. Everything else is imported by the command that needs it."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from .pipeline.report.publish import Publisher
+    from .pipeline.result import Command
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # rich's help takes longer to import than all the rest of `--help`
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit codes: 0 done; 1 not convertible, or a check failed; 2 bad input; 3 the machine lacks something.",
+)
+
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The output folder. [default: build/<name>/ beside the config]")
+]
+Precisions = Annotated[
+    list[str] | None,
+    Option("--precision", metavar="P", help="fp32, fp16, bf16, int8 or fp8, in place of the config's. Repeatable."),
+]
+Fp16 = Annotated[bool, Option("--fp16", help="Short for --precision fp16.")]
+Int8 = Annotated[bool, Option("--int8", help="Short for --precision int8.")]
+Force = Annotated[bool, Option("--force", help="Make everything again, even what is up to date.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document in place of the summary.")]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the checks as JUnit XML.")]
+RequireGpu = Annotated[bool, Option("--require-gpu", help="Exit with 3 if no GPU can run the engine check.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every step, all that the tools print, and tracebacks.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show errors only.")]
+Built = Annotated[Path, Argument(metavar="CONFIG|FOLDER", help="The model's YAML file, or its output folder.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("pth2trt", version("pth2trt"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Turn a PyTorch checkpoint into a TensorRT engine that is right at every declared size."""
+
+
+@contextmanager
+def _reporting(**settings: Any) -> Iterator["Publisher"]:
+    """Turns every failure into a message and an exit code."""
+    from .pipeline.failures import explain_failure
+    from .pipeline.report.publish import Publisher
+
+    publisher = Publisher(**settings)
+    try:
+        publisher.prepare()
+        yield publisher
+    except (typer.Exit, BrokenPipeError):
+        raise
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        raise typer.Exit(130) from None
+    except Exception as error:
+        failure = explain_failure(error)
+        publisher.fail_before_result(failure)
+        raise typer.Exit(failure.exit_code) from None
+
+
+def _convert(command: "Command", targets: list[Path], given: dict[str, Any], jobs: int = 1) -> None:
+    """`given` holds the options that all five commands share."""
+    reports = {"json": given["as_json"], **{name: given[name] for name in ("junit", "verbose", "quiet")}}
+    with _reporting(command=command, **reports) as publisher:
+        from .pipeline.api import named_precisions
+        from .pipeline.commands import execute_all
+        from .pipeline.job import Options
+
+        words = [*(given["precision"] or ()), *(name for name in ("fp16", "int8") if given[name])]
+        with publisher.watching() as (progress, supervision):
+            options = Options(
+                out=given["out"] and str(given["out"]),
+                precisions=named_precisions(words),
+                force=given["force"],
+                require_gpu=given["require_gpu"],
+                progress=progress,
+                supervision=supervision,
+            )
+            results = execute_all(command, targets, options, jobs)
+        publisher.publish(results)
+        raise typer.Exit(max(result.exit_code for result in results))
+
+
+def _stage_command(command: "Command", takes_folder: bool) -> Callable[..., None]:
+    argument = Argument(metavar="CONFIG", help="The model's YAML file.")
+
+    def stage(
+        target: Built,
+        out: Out = None,
+        precision: Precisions = None,
+        fp16: Fp16 = False,
+        int8: Int8 = False,
+        force: Force = False,
+        as_json: Json = False,
+        junit: Junit = None,
+        require_gpu: RequireGpu = False,
+        verbose: Verbose = False,
+        quiet: Quiet = False,
+    ) -> None:
+        _convert(command, [target], locals())
+
+    if not takes_folder:
+        stage.__annotations__["target"] = Annotated[Path, argument]
+    return stage
+
+
+app.command("export", help="Checkpoint to ONNX, with PyTorch's outputs as the reference.")(
+    _stage_command("export", False)
+)
+app.command("fix", help="Rewrite the graph for TensorRT, and write it in each precision.")(_stage_command("fix", False))
+app.command("build", help="Build an engine for each precision.")(_stage_command("build", True))
+app.command("verify", help="Check the files that are there. Makes nothing.")(_stage_command("verify", True))
+
+
+@app.command()
+def run(
+    targets: Annotated[list[Path], Argument(metavar="CONFIG...", help="One YAML file for each model.")],
+    out: Out = None,
+    precision: Precisions = None,
+    fp16: Fp16 = False,
+    int8: Int8 = False,
+    force: Force = False,
+    as_json: Json = False,
+    junit: Junit = None,
+    require_gpu: RequireGpu = False,
+    jobs: Annotated[int, Option("--jobs", "-j", min=1, metavar="N", help="Convert this many models at once.")] = 1,
+    verbose: Verbose = False,
+    quiet: Quiet = False,
+) -> None:
+    """Export, fix, build and verify.
+
+    With several configs it goes on after a failure and exits with the worst code, and --out gets a folder for each.
+    """
+    _convert("run", targets, locals(), jobs)
+
+
+@app.command()
+def init(
+    source: Annotated[str, Argument(metavar="SOURCE", help="FILE.py:NAME, package.module:NAME, or a model file.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The config to write.")] = Path("model.yaml"),
+    weights: Annotated[str | None, Option(metavar="FILE", help="The checkpoint.")] = None,
+    shape: Annotated[list[str] | None, Option(metavar="[NAME=]1x3x224x224", help="An input. Repeatable.")] = None,
+    kwarg: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the factory. Repeatable.")] = None,
+    trust: Annotated[bool, Option("--trust", help="Let a pickled model run its code.")] = False,
+    force: Annotated[bool, Option("--force", help="Replace the config if it exists.")] = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write a commented config for a model."""
+    with _reporting(verbose=verbose) as publisher:
+        from .pipeline.child import call_apart
+
+        options = {"weights": weights, "shapes": shape or (), "kwargs": kwarg or (), "trust": trust, "force": force}
+        with publisher.watching("init") as (_, supervision):
+            warnings = call_apart("loading the model", supervision, "init:write_config", source, output, **options)
+        publisher.warn(warnings)
+        print(f"wrote {output}; check its sizes, then: pth2trt run {output}")
+
+
+@app.command()
+def doctor(as_json: Json = False, verbose: Verbose = False) -> None:
+    """Show versions, backend and GPU, and what is wrong with them."""
+    with _reporting(command="doctor", json=as_json, verbose=verbose) as publisher:
+        from .pipeline.child import call_apart
+
+        with publisher.watching("doctor") as (_, supervision):
+            found = call_apart("loading TensorRT", supervision, "engine.doctor:doctor")
+        print(json.dumps(asdict(found), indent=1) if as_json else found.text())
+        raise typer.Exit(found.exit_code)
+
+
+@app.command()
+def explain(
+    name: Annotated[
+        str | None, Argument(metavar="[RULE]", help="A rule or lowering. All are listed without it.")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Include this config's own rules.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """List the rules, or describe one."""
+    with _reporting(command="explain", json=as_json, verbose=verbose):
+        from .pipeline.explain import explain, render
+
+        entries = explain(name, config)
+        print(json.dumps([asdict(entry) for entry in entries], indent=1) if as_json else render(entries))
+
+
+@app.command()
+def bench(
+    target: Built,
+    out: Out = None,
+    precision: Precisions = None,
+    fp16: Fp16 = False,
+    int8: Int8 = False,
+    seconds: Annotated[float, Option(min=0.01, metavar="S", help="How long to time each size.")] = 1.0,
+    layers: Annotated[bool, Option("--layers", help="Also time each layer, by source line.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Time the engines at min, opt and max. Given the config, it times PyTorch too."""
+    with _reporting(command="bench", json=as_json, verbose=verbose) as publisher:
+        from .pipeline.api import named_precisions
+        from .pipeline.child import call_apart
+        from .pipeline.commands import find_output
+
+        precisions = named_precisions([*(precision or ()), *["fp16"] * fp16, *["int8"] * int8])
+        config, folder = find_output(target, out)
+        with publisher.watching("bench") as (_, supervision):
+            times = call_apart(
+                "the benchmark", supervision, "engine.bench:bench", folder, precisions, seconds, layers, config
+            )
+        print(json.dumps(asdict(times), indent=1) if as_json else times.text())
+
+
+@app.command()
+def package(
+    target: Built,
+    cpp: Annotated[bool, Option("--cpp", help="A CMake project with a typed header.")] = False,
+    triton: Annotated[bool, Option("--triton", help="A Triton model repository.")] = False,
+    to: Annotated[Path | None, Option(metavar="DIR", help="[default: cpp/ or triton/ in the output folder]")] = None,
+    out: Out = None,
+    precision: Annotated[str | None, Option(metavar="P", help="Which engine, where there are several.")] = None,
+    fp16: Fp16 = False,
+    int8: Int8 = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Lay an engine out for C++ or for Triton."""
+    with _reporting(command="package", json=as_json, verbose=verbose) as publisher:
+        from .pipeline.api import named_precisions
+        from .pipeline.commands import find_output
+        from .pipeline.errors import InputError
+        from .pipeline.package import package
+
+        precisions = named_precisions([*filter(None, [precision]), *["fp16"] * fp16, *["int8"] * int8])
+        if cpp == triton or len(precisions) > 1:
+            raise InputError("give one of --cpp and --triton, and at most one precision")
+        _, folder = find_output(target, out)
+        destination = to or folder / ("cpp" if cpp else "triton")
+        made = package(folder, destination, "cpp" if cpp else "triton", next(iter(precisions), None))
+        publisher.warn(made.warnings)
+        print(json.dumps(asdict(made), indent=1, default=str) if as_json else "\n".join(map(str, made.files)))
+
+
+def _terminate(number: int, _: object) -> None:
+    sys.exit(128 + number)
+
+
+def main() -> None:
+    # A cancelled CI job unwinds as Ctrl-C does.
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="pth2trt")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The output folder: one command at a time, and new files that arrive together or not at all."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .digests import Digests
+from .manifest import SUFFIX, is_plain_name
+
+STATE = ".pth2trt"
+
+
+class OutputFolder:
+    """New files are written to `staging`. A journal then commits to them, and the next command honours it."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path = path
+        self.staging = path / STATE / "staging"
+        self.failed = path / f"{name}.failed"
+        self.digests = Digests()
+        self.writable = True
+        self._journal = path / STATE / "journal.json"
+
+    @contextmanager
+    def locked(self, while_waiting: Callable[[], None], may_be_read_only: bool = False) -> Iterator[None]:
+        lock = FileLock(self.path / STATE / "lock")
+        try:
+            (self.path / STATE).mkdir(parents=True, exist_ok=True)
+            _acquire(lock, while_waiting)
+        except OSError:
+            if not may_be_read_only:
+                raise
+            self.writable = False
+        if not self.writable:
+            yield
+            return
+        try:
+            self._settle()
+            self.staging.mkdir()
+            self.digests = Digests(self.path / STATE / "digests.json")
+            yield
+        finally:
+            try:
+                self._settle()
+                self.digests.save()
+            finally:
+                lock.release()
+
+    def locate(self, file: str) -> Path:
+        """The newest copy of a file: this command's own, if it has made one."""
+        staged = self.staging / file
+        return staged if staged.exists() else self.path / file
+
+    def staged(self) -> set[str]:
+        return {path.name for path in self.staging.iterdir() if path.is_file()}
+
+    def promote(self, remove: Iterable[str] = ()) -> None:
+        """Move every staged file into the folder, the manifest last."""
+        files = sorted(self.staged(), key=lambda file: (file.endswith(SUFFIX), file))
+        if not files:
+            return
+        for file in files:
+            if (self.path / file).is_dir():
+                raise IsADirectoryError(f"{self.path / file} is a folder, and a file of that name is to be written")
+            _flush(self.staging / file)
+        draft = self._journal.with_suffix(".draft")
+        draft.write_text(json.dumps({"move": files, "remove": sorted(remove)}))
+        _flush(draft)
+        _flush(self.staging)
+        draft.replace(self._journal)
+        _flush(self._journal.parent)
+        self._finish_promotion()
+
+    def has_unfinished_promotion(self) -> bool:
+        return self._journal.exists()
+
+    def keep_as_failed(self) -> None:
+        self.forget_failed()
+        self.staging.replace(self.failed)
+
+    def forget_failed(self) -> None:
+        shutil.rmtree(self.failed, ignore_errors=True)
+
+    def _settle(self) -> None:
+        """Finish a promotion that was cut short, and throw away files that no journal vouches for."""
+        if self.has_unfinished_promotion():
+            self._finish_promotion()
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+    def _finish_promotion(self) -> None:
+        journal = json.loads(self._journal.read_bytes())
+        for file in filter(is_plain_name, journal["move"]):
+            with suppress(FileNotFoundError):  # moved before the last command was cut short
+                os.replace(self.staging / file, self.path / file)
+        for file in filter(is_plain_name, journal["remove"]):
+            (self.path / file).unlink(missing_ok=True)
+        _flush(self.path)
+        self._journal.unlink()
+
+
+def _acquire(lock: FileLock, while_waiting: Callable[[], None]) -> None:
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except Timeout:
+            while_waiting()
+
+
+def _flush(path: Path) -> None:
+    """Put a file or a folder's entries on the disk, so that a power cut cannot reorder the steps."""
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""A command's result as text, JSON, JUnit, GitHub's formats and HTML."""

@@ -1,0 +1,100 @@
+"""What every form of the report draws from a result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Diagnostic, SourceLine
+from ..result import Result
+
+STATUS_WORDS = {"passed": "passed", "failed": "FAILED", "not_run": "not_run"}
+
+# Libraries put whole tracebacks in their messages.
+_TRACEBACK = re.compile(
+    r'(Original )?[Tt]raceback \(most recent call last\):?(\n[ \t].*)*\n?|^ *File ".*", line \d+.*\n?', re.M
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class FiredRule:
+    name: str
+    count: int
+    lines: tuple[SourceLine, ...]
+
+
+@dataclass(frozen=True)
+class BuiltEngine:
+    precision: str
+    file: str
+    bytes: int
+    kernels: int | None
+    activation_bytes: int | None
+    runtime: str
+
+
+def printable(text: str) -> str:
+    """Names and messages come from the user's files: they must not steer a terminal, or break XML."""
+    return _CONTROL.sub("\ufffd", re.sub(r"\x1b\[[0-9;]*m", "", text))
+
+
+def without_traceback(text: str) -> str:
+    return _TRACEBACK.sub("", text).strip()
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 1000:
+            return f"{count:.0f} {unit}" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.2f} GB"
+
+
+def verdict(result: Result) -> str:
+    if result.error:
+        return {2: "bad input", 3: "this machine lacks something"}.get(result.exit_code, "failed")
+    skipped = sorted({check.name for check in result.checks if check.status == "not_run"})
+    return "done" + "".join(f", {name} check not run" for name in skipped)
+
+
+def source_line(fields: dict[str, Any]) -> SourceLine:
+    return SourceLine(**{**fields, "caller": source_line(fields["caller"]) if fields.get("caller") else None})
+
+
+def users_line(where: SourceLine) -> SourceLine:
+    while where.caller:
+        where = where.caller
+    return where
+
+
+def details(result: Result, stage: str) -> dict[str, Any]:
+    """Of a stage that this command made or relied on."""
+    took_part = any(step.stage == stage for step in result.steps)
+    return dict(result.manifest.get("stages", {}).get(stage, {}).get("details", {})) if took_part else {}
+
+
+def precisions(result: Result, kind: str) -> list[str]:
+    return [step.stage.partition(".")[2] for step in result.steps if step.stage.startswith(kind + ".")]
+
+
+def fired_rules(result: Result) -> Iterator[FiredRule]:
+    for firing in details(result, "fix").get("fired", ()):
+        lines = {str(line): line for line in map(source_line, filter(None, firing["sources"]))}
+        yield FiredRule(firing["rule"], firing["count"], tuple(lines.values()))
+
+
+def built_engines(result: Result) -> Iterator[BuiltEngine]:
+    for precision in precisions(result, "build"):
+        built, file = details(result, f"build.{precision}"), f"{result.name}.{precision}.engine"
+        if built and file in result.manifest["artifacts"]:
+            size = result.manifest["artifacts"][file]["bytes"]
+            yield BuiltEngine(
+                precision, file, size, built["kernels"], built["activation_bytes"], built["runtime"]["summary"]
+            )
+
+
+def plain_diagnostic(diagnostic: Diagnostic) -> str:
+    return printable(without_traceback(str(diagnostic)))
