@@ -58,7 +58,7 @@ class DataSettings(Section):
     channels: Literal["rgb", "bgr"] = "rgb"
     """The order of the colours."""
     scale: Annotated[FiniteFloat, Field(gt=0), BeforeValidator(_fraction)] | None = None
-    """Multiplies pixels of 0 to 255. The default is `1/255`, or 1 for an integer input or one whose `range` ends at 255."""
+    """Multiplies pixels of 0 to 255. By default `1/255`, or 1 for an input of integers or with `range` up to 255."""
     mean: tuple[FiniteFloat, ...] = ()
     """Subtracted after `scale`: one number, or one for each channel."""
     std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()

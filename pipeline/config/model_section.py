@@ -19,7 +19,7 @@ class ModelSettings(Section):
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of the factory."""
     weights: PathText | None = None
-    """A checkpoint, a safetensors file, or the index or folder of a sharded one. Optional if the factory loads its own."""
+    """A checkpoint, a safetensors file, or the index or folder of shards. Optional if the factory loads its own."""
     weights_key: str | None = Field(None, coerce_numbers_to_str=True)
     """Which weights to take where several sets in the checkpoint fit, such as `ema`. Join nested keys with dots."""
     ignore_keys: tuple[str, ...] = ()

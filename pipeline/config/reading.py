@@ -60,20 +60,24 @@ class Config:
         """The line of a key, as in `where("model", "weights")`, or of the nearest key above it."""
         return self.document.where(*keys)
 
+    def states(self, key: str) -> bool:
+        """Whether a top-level key was given, and not left to its default."""
+        return (self.document.value or {}).get(key) is not None
+
     def path(self, text: str) -> Path:
         """Where a path from the config points."""
         return self.folder / os.path.expanduser(text.replace("\\", "/"))
 
 
-def load_config(path: str | Path) -> Config:
-    """Raises one InputError that lists every slip in the file."""
+def load_config(path: str | Path, needs_model: bool = True) -> Config:
+    """Raises one InputError that lists every slip in the file. A live module needs no `model`."""
     path = Path(path)
     document = read_document(path)
     if not isinstance(document.value, dict):
         found = "is empty" if document.value is None else "is not a mapping of keys to values"
         advice = "a config needs `model:` and `inputs:`; `pth2trt init` writes one"
         raise InputError(Diagnostic(f"{path.name} {found}", document.where(), help=advice))
-    return _checked(document, path.parent, path.stem, needs_model=True)
+    return _checked(document, path.parent, path.stem, needs_model)
 
 
 def _checked(document: Document, folder: Path, default_name: str, needs_model: bool) -> Config:

@@ -1,33 +1,142 @@
-"""Runs the factory, or opens the model file."""
+"""Runs the factory or opens the model file, then loads the weights."""
 
 from __future__ import annotations
 
+import copy
+import inspect
+import os
+import random
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
 from ...config import Config
+from ...config.base import nearest
+from ...config.files import existing, model_files
 from ...errors import Diagnostic, InputError
 from ...user_code import resolve, running
+from .formats import ModelFile
+from .model_file import Model, open_model
 from .no_gpu import without_gpu
+from .random_start import RandomStart
+from .weights import load_weights
 
 
 @dataclass(frozen=True)
 class LoadedModel:
-    model: torch.nn.Module | torch.export.ExportedProgram | Path
+    model: Model
     """A path is an ONNX file. TorchScript is an `nn.Module` too."""
     warnings: tuple[Diagnostic, ...] = ()
 
 
 def load_model(config: Config) -> LoadedModel:
-    settings, where = config.model, config.where("model", "factory")
-    if not settings.factory:
-        raise InputError(Diagnostic("`model` needs a `factory`", where))
+    settings, warnings = config.model, []
+    model_files(config)  # A mistyped path is told before a slow factory runs.
     with without_gpu():
-        factory = resolve(settings.factory, config.folder, where)
-        with running(settings.factory, config.folder, where):
-            model = factory(*settings.args, **settings.kwargs)
+        if settings.file:
+            where = config.where("model", "file")
+            model = open_model(ModelFile(existing(config, settings.file, where), where), config)
+        else:
+            model, warnings = _from_factory(config)
+        if not isinstance(model, torch.nn.Module):
             if settings.weights:
-                model.load_state_dict(torch.load(config.path(settings.weights), weights_only=True))
-    return LoadedModel(model.eval())
+                message = "`weights` cannot be loaded into an ONNX or .pt2 model, which holds its own"
+                raise InputError(Diagnostic(message, config.where("model", "weights")))
+            return LoadedModel(model, tuple(warnings))
+        model = _unwrapped(model)
+        if settings.weights:
+            warnings = load_weights(model, config)
+        with running("putting the model in eval mode", config.folder, config.where("model")):
+            _settle(model, config)
+    return LoadedModel(model, tuple(warnings))
+
+
+def _from_factory(config: Config) -> tuple[Model, list[Diagnostic]]:
+    name, where = config.model.factory, config.where("model", "factory")
+    if not name:
+        raise InputError(Diagnostic("`model` needs a `factory` or a `file`", where))
+    # Whatever stays random is then the same in every run, and so are the files made from it.
+    for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+        seed(0)
+    with RandomStart() as drawn:
+        made = resolve(name, config.folder, where)
+        if callable(made) and not isinstance(made, torch.nn.Module):
+            _check_arguments(made, config)
+            with running(name, config.folder, where):
+                made = made(*copy.deepcopy(config.model.args), **copy.deepcopy(config.model.kwargs))
+    if isinstance(made, (str, os.PathLike)):
+        return open_model(ModelFile(existing(config, os.fspath(made), where), where), config), []
+    # Such as CLIP's (model, preprocess).
+    modules = [item for item in made if isinstance(item, torch.nn.Module)] if isinstance(made, (tuple, list)) else []
+    made = modules[0] if len(modules) == 1 else made
+    if isinstance(made, torch.export.ExportedProgram):
+        return made, []
+    if not isinstance(made, torch.nn.Module):
+        what = "None" if made is None else f"a {type(made).__name__}"
+        raise InputError(Diagnostic(f"{name} gave {what}, not a torch.nn.Module", where, help="return the model"))
+    return made, _random_start_warning(made, drawn.parameters_of(made), config)
+
+
+def _check_arguments(factory: Any, config: Config) -> None:
+    try:
+        signature = inspect.signature(factory)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*config.model.args, **config.model.kwargs)
+    except TypeError as error:
+        open_ended = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        # A decorator may take other arguments than the function whose signature it shows.
+        if hasattr(factory.__init__ if isinstance(factory, type) else factory, "__wrapped__"):  # type: ignore[misc]
+            return
+        unknown = [key for key in config.model.kwargs if key not in signature.parameters and not open_ended]
+        meant = nearest(unknown[0], signature.parameters) if unknown else None
+        raise InputError(
+            Diagnostic(
+                f"{config.model.factory} "
+                + (f"has no argument `{unknown[0]}`" if unknown else f"cannot be called: {error}"),
+                config.where("model", "kwargs", *unknown[:1])
+                if config.model.kwargs
+                else config.where("model", "factory"),
+                (f"it takes ({', '.join(signature.parameters)})",),
+                f"did you mean `{meant}`?" if meant else "its arguments go in `model.args` and `model.kwargs`",
+            )
+        ) from None
+
+
+def _random_start_warning(model: torch.nn.Module, names: list[str], config: Config) -> list[Diagnostic]:
+    if not names:
+        return []
+    total = len(list(model.parameters()))
+    message = f"weights are still at their random start: {len(names)} of {total} parameter tensors, first `{names[0]}`"
+    advice = "name a checkpoint in `model.weights`, or load one in the factory"
+    return [Diagnostic(message, config.where("model", "factory"), help=advice)]
+
+
+def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """Without the wrappers for several GPUs and for torch.compile, which hide forward's signature."""
+    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
+        return _unwrapped(model.module)
+    if type(model).__name__ == "OptimizedModule":
+        return _unwrapped(model.get_submodule("_orig_mod"))
+    if not isinstance(model, torch.jit.ScriptModule):
+        for name, child in list(model._modules.items()):
+            model._modules[name] = child if child is None else _unwrapped(child)
+    return model
+
+
+def _settle(model: torch.nn.Module, config: Config) -> None:
+    tensors = dict((*model.named_parameters(), *model.named_buffers()))
+    if empty := [name for name, tensor in tensors.items() if tensor.is_meta]:
+        message = f"`{empty[0]}` is on the meta device, and has no values"
+        raise InputError(Diagnostic(message, config.where("model"), help="make the model on the CPU, or load it"))
+    if any(tensor.device.type != "cpu" for tensor in tensors.values()):
+        model.cpu()
+    try:
+        # Not chained: many an overridden `train` forgets to return self.
+        model.eval()
+    except NotImplementedError:
+        if not isinstance(model, torch.fx.GraphModule):  # torch.export has already fixed its mode
+            raise

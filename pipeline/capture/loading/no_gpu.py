@@ -44,10 +44,14 @@ class _CudaMeansCpu(TorchFunctionMode):
 
 def _mapped_to_cpu(load: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(load)
-    def load_on_cpu(file: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return load(file, "cpu", *args, **kwargs)
+    def load_on_cpu(f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return load(f, "cpu", *args, **kwargs)
 
     return load_on_cpu
+
+
+def _unless_cuda(set_default: Callable[[Any], None]) -> Callable[[Any], None]:
+    return lambda value: None if "cuda" in str(value) else set_default(value)
 
 
 @contextmanager
@@ -56,8 +60,10 @@ def without_gpu() -> Iterator[None]:
     with ExitStack() as stack:
         for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):
             stack.enter_context(patch.object(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor")))
-        for name in ("synchronize", "set_device"):
-            stack.enter_context(patch.object(torch.cuda, name, lambda device=None: None))
+        for name, result in {"synchronize": None, "set_device": None, "current_device": 0}.items():
+            stack.enter_context(patch.object(torch.cuda, name, lambda device=None, result=result: result))
+        for name in ("set_default_device", "set_default_tensor_type"):
+            stack.enter_context(patch.object(torch, name, _unless_cuda(getattr(torch, name))))
         for owner in (torch, torch.jit):
             stack.enter_context(patch.object(owner, "load", _mapped_to_cpu(owner.load)))
         stack.enter_context(_CudaMeansCpu())
