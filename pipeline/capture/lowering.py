@@ -11,7 +11,7 @@ Replacement = Callable[..., Any]
 
 @dataclass(frozen=True, eq=False)
 class Lowering:
-    """Replacements, at whichever of four levels is early enough. PyTorch's reference outputs never see them."""
+    """Replacements, at whichever level is early enough. PyTorch's reference outputs never see them."""
 
     name: str
     """In kebab case; `fix.disable` and `pth2trt explain` take it."""
@@ -20,19 +20,23 @@ class Lowering:
     patches: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """`module:attribute.path` → a function from the original to its stand-in, for Python that cannot be traced.
 
-    A patch applies while tracing, and only if the model has imported that module.
+    A patch applies while tracing, only if the model has imported that module, and to every alias of a function.
     """
     calls: Mapping[Callable[..., Any], Replacement] = field(default_factory=dict)
     """A torch function → its stand-in, which still sees symbolic sizes. Return NotImplemented to decline."""
+    rewrite: Callable[[Any], Any] | None = None
+    """An exported program → the same or another, before decomposition. It returns its argument to decline."""
     decompositions: Mapping[Any, Replacement] = field(default_factory=dict)
     """An ATen overload → the same in simpler torch operators. Return NotImplemented to decline."""
     translations: Mapping[Any, Replacement] = field(default_factory=dict)
     """An ATen or custom overload → an ONNX Script function, as `torch.onnx.export` takes them."""
+    symbolics: Mapping[str, Replacement] = field(default_factory=dict)
+    """`aten::name` → a symbolic function, for the TorchScript exporter."""
 
 
 class Unsupported(Exception):
-    """Raised by a replacement to refuse the model at the calling line."""
+    """Raised by a replacement to refuse the model at the calling line, or at the line of an FX `node`."""
 
-    def __init__(self, reason: str, help: str = "") -> None:
+    def __init__(self, reason: str, help: str = "", node: Any = None) -> None:
         super().__init__(reason)
-        self.reason, self.help = reason, help
+        self.reason, self.help, self.node = reason, help, node

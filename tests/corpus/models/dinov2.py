@@ -1,4 +1,4 @@
-"""transformers DINOv2 (one layer) with bicubically interpolated position embeddings, dynamic batch, height and width."""
+"""transformers DINOv2 (one layer) with interpolated position embeddings, dynamic batch, height and width."""
 
 import transformers
 from torch import nn

@@ -1,4 +1,4 @@
-"""torchvision Swin whose feature map is exactly one window at opt (as swin_t's last stage is at 224), dynamic height and width."""
+"""torchvision Swin whose feature map is exactly one window at opt, dynamic height and width."""
 
 from torch import nn
 from torchvision.models.swin_transformer import SwinTransformer

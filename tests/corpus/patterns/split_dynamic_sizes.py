@@ -10,7 +10,7 @@ class Model(nn.Module):
         levels = [x, F.avg_pool2d(x, 2)]
         tokens = torch.cat([v.flatten(2) for v in levels], 2).softmax(2)
         parts = tokens.split([v.shape[2] * v.shape[3] for v in levels], 2)
-        return [p.reshape(v.shape) for p, v in zip(parts, levels)]
+        return [p.reshape(v.shape) for p, v in zip(parts, levels, strict=True)]
 
 
 INPUTS = {"x": {"shape": [1, 2, "h", "w"], "dtype": "float32"}}

@@ -1,0 +1,113 @@
+"""Turns terms back into an ONNX graph. What only one side of a choice needs goes inside that side."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from .terms import Term, captured_by, reachable
+
+Scope = ChainMap[Term, Any]
+
+
+def assemble(outputs: Sequence[Term], like: ir.Model) -> ir.Model:
+    """A model with the inputs and opsets of `like`."""
+    inputs = [_copy_of(value) for value in like.graph.inputs]
+    scope: Scope = ChainMap()
+    for term in sorted(reachable(outputs), key=lambda term: term.serial):
+        if term.kind == "input":
+            scope[term] = inputs[term.key]
+        elif term.kind == "constant":
+            scope[term] = ir.val(f"{term.original.name}_{term.serial}", const_value=term.original.const_value)
+    constants = [value for term, value in scope.items() if term.kind == "constant"]
+    nodes = _nodes_for(outputs, scope)
+    graph = ir.Graph(
+        inputs,
+        [scope[term] for term in outputs],
+        nodes=nodes,
+        initializers=constants,
+        opset_imports=dict(like.opset_imports),
+        name=like.graph.name,
+    )
+    return ir.Model(graph, ir_version=like.ir_version, producer_name=like.producer_name)
+
+
+def _copy_of(value: ir.Value) -> ir.Value:
+    return ir.Value(name=value.name, type=value.type, shape=value.shape)
+
+
+def _sides(choice: Term) -> tuple[list[Term], list[Term]]:
+    operands = [operand for operand in choice.operands[1:] if operand]
+    return operands[: choice.key], operands[choice.key :]
+
+
+def _always_needed(roots: Sequence[Term], scope: Scope) -> list[Term]:
+    needed: set[Term] = set()
+    pending: list[Term | None] = list(roots)
+    while pending:
+        if (term := pending.pop()) and term not in needed and term not in scope:
+            needed.add(term)
+            if term.kind == "choice":
+                then, other = (set(_always_needed(side, scope)) for side in _sides(term))
+                pending += [term.operands[0], *(then & other)]
+            else:
+                pending += term.operands
+    return sorted(needed, key=lambda term: term.serial)
+
+
+def _nodes_for(roots: Sequence[Term], scope: Scope) -> list[ir.Node]:
+    nodes = []
+    for term in _always_needed(roots, scope):
+        if term.kind == "pick":
+            scope[term] = value = scope[term.operands[0]].outputs[term.key]  # type: ignore[index]
+            value.name, value.type, value.shape = term.original.name, term.original.type, term.original.shape
+        else:
+            scope[term] = _if_node(term, scope) if term.kind == "choice" else _plain_node(term, scope)
+            nodes.append(scope[term])
+    return nodes
+
+
+def _plain_node(term: Term, scope: Scope) -> ir.Node:
+    original: ir.Node = term.original
+    operands = [scope[operand] if operand else None for operand in term.operands]
+    captured = captured_by(original)
+    inputs = operands[: len(operands) - len(captured)]
+    outer = dict(zip(captured, operands[len(inputs) :], strict=True))
+    attributes = [
+        ir.AttrGraph(a.name, _rebound(a.as_graph(), outer)) if a.type == ir.AttributeType.GRAPH else a
+        for a in original.attributes.values()
+    ]
+    return ir.Node(
+        original.domain,
+        original.op_type,
+        inputs,
+        attributes,
+        num_outputs=len(original.outputs),
+        name=original.name,
+        metadata_props=dict(original.metadata_props),
+    )
+
+
+def _rebound(body: ir.Graph, outer: dict[ir.Value, Any]) -> ir.Graph:
+    copy = body.clone(allow_outer_scope_values=True)
+    for node in copy.all_nodes():
+        for index, value in enumerate(node.inputs):
+            if value in outer:
+                node.replace_input_with(index, outer[value])
+    return copy
+
+
+def _if_node(choice: Term, scope: Scope) -> ir.Node:
+    metadata, bodies = choice.original.metadata_props, {}
+    for name, roots in zip(("then_branch", "else_branch"), _sides(choice), strict=True):
+        inner = scope.new_child()
+        nodes = _nodes_for(roots, inner)
+        copies = [ir.node("Identity", [inner[root]], metadata_props=dict(metadata)) for root in roots]
+        for copy, root in zip(copies, roots, strict=True):
+            copy.outputs[0].type, copy.outputs[0].shape = root.original.type, root.original.shape
+        bodies[name] = ir.Graph([], [copy.outputs[0] for copy in copies], nodes=[*nodes, *copies], name=name)
+    condition = scope[choice.operands[0]]  # type: ignore[index]
+    return ir.node("If", [condition], bodies, num_outputs=choice.key, metadata_props=dict(metadata))

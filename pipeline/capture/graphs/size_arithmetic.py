@@ -1,0 +1,147 @@
+"""Makes a program's arithmetic on sizes give the integers that Python gives."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+import torch
+from onnxscript import opset18 as op
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ..lowering import Unsupported
+from ..sizes.emit import Emitter, input_axes
+from ..sizes.formula import Formula, apply
+from ..sizes.integer_form import NoIntegerForm, integer_form
+from ..sizes.space import SizeSpace
+from ..tracing.guards import GuardLog, NotAFormula
+
+_UNARY = {"sqrt": "Sqrt", "sin": "Sin", "cos": "Cos", "tan": "Tan", "tanh": "Tanh"}
+_PYTHON_OPERATORS: dict[Any, str] = {
+    operator.add: "+",
+    operator.sub: "-",
+    operator.mul: "*",
+    operator.truediv: "/",
+    operator.floordiv: "//",
+    operator.mod: "%",
+    operator.pow: "**",
+    operator.eq: "==",
+    operator.ne: "!=",
+    operator.lt: "<",
+    operator.le: "<=",
+    operator.gt: ">",
+    operator.ge: ">=",
+    math.trunc: "int",
+    math.floor: "floor",
+    math.ceil: "ceil",
+    round: "round",
+    torch.sym_float: "float",
+    torch.sym_int: "int",
+    torch.sym_min: "min",
+    torch.sym_max: "max",
+}
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+
+
+def exact_size(*inputs: Any, formula: Formula, space: SizeSpace) -> Any:
+    """The FX target, and its own translation, of a size that is computed from the inputs' shapes."""
+    emit = Emitter(
+        space,
+        list(inputs),
+        lambda op_type, *args: getattr(op, op_type)(*args),
+        lambda array: op.Constant(value=ir.tensor(array)),
+    )
+    return op.Identity(emit(formula))
+
+
+def floor_division(numerator: Any, denominator: Any) -> Any:
+    """The stock translation rounds towards zero, which breaks `-(-n // k)`."""
+    return op.Div(op.Sub(numerator, op.Mod(numerator, denominator)), denominator)
+
+
+def _as_float(value: Any) -> Any:
+    if isinstance(value, ir.Value):
+        return op.Cast(value, to=ir.DataType.FLOAT)
+    return op.Constant(value_float=float(value))
+
+
+def _on_floats(op_type: str) -> Callable[..., Any]:
+    return lambda *values: getattr(op, op_type)(*map(_as_float, values))
+
+
+def _to_integer(op_type: str) -> Callable[..., Any]:
+    return lambda value: op.Cast(_on_floats(op_type)(value), to=ir.DataType.INT64)
+
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    exact_size: exact_size,
+    floor_division: floor_division,
+    math.floor: _to_integer("Floor"),
+    math.ceil: _to_integer("Ceil"),
+    round: _to_integer("Round"),
+    math.trunc: _to_integer("Identity"),
+    torch.sym_int: _to_integer("Identity"),
+    torch._sym_log2: lambda value: op.Div(_on_floats("Log")(value), _as_float(math.log(2))),  # type: ignore[attr-defined]
+    **{getattr(torch, f"_sym_{name}"): _on_floats(op_type) for name, op_type in _UNARY.items()},
+}
+
+
+def make_sizes_exact(program: Any, log: GuardLog, space: SizeSpace) -> None:
+    graph = program.graph_module.graph
+    placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
+    inputs = tuple(placeholders[name] for name in program.graph_signature.user_inputs)
+    formulas: dict[torch.fx.Node, Formula | None] = {}
+    for node in list(graph.nodes):
+        if node.op != "call_function" or not isinstance(node.meta.get("val"), _NUMBERS):
+            continue
+        formula = formulas[node] = _formula_of(node, formulas, log)
+        from_floats = not _is_float(node) and any(map(_is_float, node.args))
+        if from_floats and formula and formula.names <= input_axes(space.profile).keys():
+            node.target, node.args = exact_size, inputs
+            node.kwargs = {"formula": _exact(formula, space, node), "space": space}
+        elif node.target is operator.floordiv and not _is_float(node) and not all(map(_is_natural, node.args)):
+            node.target = floor_division
+    for node in reversed(graph.nodes):
+        if node in formulas and not node.users:
+            graph.erase_node(node)
+
+
+def _exact(formula: Formula, space: SizeSpace, node: torch.fx.Node) -> Formula:
+    try:
+        return integer_form(formula, space)
+    except NoIntegerForm:
+        raise Unsupported(
+            f"Python computes the size {formula} in float64, which TensorRT lacks, and its rounding cannot be "
+            f"tabulated over {space.combinations(formula.names):,} sizes",
+            "use integer arithmetic, such as `h * 800 // w`, or declare a `step` or a narrower range",
+            node,
+        ) from None
+
+
+def _formula_of(node: torch.fx.Node, known: dict[torch.fx.Node, Formula | None], log: GuardLog) -> Formula | None:
+    """Floats follow the program step by step: SymPy regroups their terms, which changes the rounding."""
+    name = getattr(node.target, "__name__", "")
+    step = name.removeprefix("_sym_").removeprefix("sym_") if node.target not in _PYTHON_OPERATORS else ""
+    operation = _PYTHON_OPERATORS.get(node.target) or (step if step in (*_UNARY, "log2") else None)
+    args = [known.get(arg) if isinstance(arg, torch.fx.Node) else arg for arg in node.args]
+    if operation and None not in args and not (operation == "round" and len(args) > 1):
+        return apply(operation, *args)
+    try:
+        return log.formula(node.meta["val"])
+    except NotAFormula:
+        return None
+
+
+def _value(arg: Any) -> Any:
+    return arg.meta.get("val") if isinstance(arg, torch.fx.Node) else arg
+
+
+def _is_float(arg: Any) -> bool:
+    return isinstance(_value(arg), (torch.SymFloat, float))
+
+
+def _is_natural(arg: Any) -> bool:
+    return bool(statically_known_true(_value(arg) >= 0))

@@ -1,0 +1,38 @@
+"""Explains why a graph disagrees with PyTorch."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ..compare import compare_outputs
+from ..errors import Diagnostic
+from .candidate import Failure
+from .localise import first_difference
+from .probing import ModelRaised
+from .subject import Subject
+
+_SHOWN = 4
+
+
+def explain_mismatch(model: ir.Model, failures: list[Failure], subject: Subject) -> Diagnostic:
+    first = min(failures, key=lambda failure: sum(array.size for array in failure.probe.inputs.values()))
+    where = first_difference(model, subject, first.probe.inputs, first.problem) or subject.definition
+    others = list(dict.fromkeys(failure.probe.label for failure in failures if failure is not first))
+    notes = [first.problem, *([f"also wrong at {'; '.join(others[:_SHOWN])}"] if others else [])]
+    if _is_random(subject, first):
+        message = "the model gives other results for the same input, so no engine can be checked against it"
+        advice = "make the noise an input, or switch it off in eval mode (F.dropout needs training=self.training)"
+        return Diagnostic(message, where, help=advice)
+    return Diagnostic(
+        f"the exported graph first differs from PyTorch here, at {first.probe.label}",
+        where,
+        tuple(notes),
+        "write this line with other operators; a size that is put into a string, a dict or NumPy is frozen unseen",
+    )
+
+
+def _is_random(subject: Subject, failure: Failure) -> bool:
+    try:
+        return compare_outputs(subject.run(failure.probe.inputs), failure.probe.outputs).problem is not None
+    except ModelRaised:
+        return True

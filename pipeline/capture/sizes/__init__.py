@@ -1,0 +1,1 @@
+"""Arithmetic on sizes, and reasoning about it over the whole profile. Nothing here needs PyTorch."""

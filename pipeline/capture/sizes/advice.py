@@ -1,0 +1,43 @@
+"""Suggests `dims` that keep to the sizes at which a condition holds."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...profile import Dim, Sizes
+from .formula import Formula
+from .space import SizeSpace
+
+
+def narrower_dims(condition: Formula, space: SizeSpace, example: Sizes) -> str:
+    """Config lines, or nothing when no ladder helps. The condition holds at `example`."""
+    lines = []
+    for name, dim in space.profile.dims.items():
+        if name in condition.names:
+            ladder = space.mesh([name])[name]
+            holds = np.broadcast_to(condition.at({**example, name: ladder}), ladder.shape)
+            if holds.any() and not holds.all():
+                lines.append(dim_line(name, dim, ladder[holds].tolist(), example[name]))
+    return " and ".join(lines)
+
+
+def dim_line(name: str, dim: Dim, good: Sequence[int], near: int) -> str:
+    """The longest evenly spaced run of good sizes through the one nearest to `near`."""
+    allowed = set(good)
+    centre = min(good, key=lambda size: abs(size - near))
+    steps = sorted({abs(size - centre) for size in good} - {0})[:64] or [1]
+
+    def run(step: int) -> range:
+        low = high = centre
+        while low - step in allowed:
+            low -= step
+        while high + step in allowed:
+            high += step
+        return range(low, high + 1, step)
+
+    best = max(map(run, steps), key=len)
+    opt = min(best, key=lambda size: abs(size - dim.opt))
+    step = f", step: {best.step}" if best.step > 1 and len(best) > 1 else ""
+    return f"`{name}: {{min: {best[0]}, opt: {opt}, max: {best[-1]}{step}}}`"

@@ -1,0 +1,112 @@
+"""Finds the declared sizes at which a condition holds, by enumeration."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ...probes import Array
+from ...profile import CORNERS, Profile, Sizes
+from .formula import Formula, negation
+
+ENUMERATION_LIMIT = 1 << 28
+"""The most combinations of one condition's own dimensions that are tried one by one."""
+_BLOCK = 1 << 21
+_RANDOM_LINES = 32
+
+
+@dataclass(frozen=True)
+class Solutions:
+    """Some of the sizes at which a condition holds. They name only the dimensions in the condition."""
+
+    count: int
+    examples: tuple[Sizes, ...]
+    """The first, the last, and some in between."""
+
+
+@dataclass
+class SizeSpace:
+    profile: Profile
+    anchors: list[Sizes] = field(default_factory=list)
+    """Sizes of interest. Where a condition has too many combinations, every line through these is still searched."""
+    exhaustive: bool = True
+    """Whether every answer so far was found by trying all the combinations."""
+    _answers: dict[Formula, Solutions] = field(default_factory=dict)
+
+    def always(self, condition: Formula) -> bool:
+        return not self.solve(negation(condition)).count
+
+    def solve(self, condition: Formula) -> Solutions:
+        if condition in self._answers:
+            return self._answers[condition]
+        names = self._ordered(condition.names)
+        count, examples, generator = 0, [], random.Random(0)
+        for block in self._blocks(names):
+            shape = np.broadcast_shapes(*(values.shape for values in block.values()))
+            hits = np.flatnonzero(np.broadcast_to(condition.at(block), shape))
+            count += hits.size
+            if hits.size:
+                picks = sorted({0, hits.size - 1, *(generator.randrange(hits.size) for _ in range(14))})
+                examples += [
+                    {name: int(np.broadcast_to(block[name], shape).flat[hits[pick]]) for name in names}
+                    for pick in picks
+                ]
+        answer = Solutions(count, tuple(examples))
+        if self.combinations(names) <= ENUMERATION_LIMIT:
+            self._answers[condition] = answer
+        return answer
+
+    def count_values(self, formula: Formula, where: Formula) -> int:
+        """How many different values a formula takes at the sizes that meet a condition."""
+        seen: set[float] = set()
+        for block in self._blocks(self._ordered(formula.names | where.names)):
+            values, chosen = np.broadcast_arrays(formula.at(block), where.at(block))
+            seen.update(np.unique(values[chosen]).tolist())
+        return len(seen)
+
+    def combinations(self, names: Iterable[str]) -> int:
+        return math.prod(len(self.profile.dims[name].sizes) for name in names)
+
+    def mesh(self, names: Iterable[str]) -> dict[str, Array]:
+        """Every combination of these dimensions, each along an axis of its own."""
+        ordered = self._ordered(names)
+        return dict(zip(ordered, np.ix_(*map(self._ladder, ordered)), strict=True))
+
+    def _ordered(self, names: Iterable[str]) -> list[str]:
+        wanted = set(names)
+        return [name for name in self.profile.dims if name in wanted]
+
+    def _ladder(self, name: str) -> Array:
+        dim = self.profile.dims[name]
+        return np.arange(dim.min, dim.max + 1, dim.step, dtype=np.int64)
+
+    def _blocks(self, names: list[str]) -> Iterator[dict[str, Array]]:
+        if self.combinations(names) > ENUMERATION_LIMIT:
+            self.exhaustive = False
+            yield from self._lines(names)
+        else:
+            yield from _split(self.mesh(names))
+
+    def _lines(self, names: list[str]) -> Iterator[dict[str, Array]]:
+        generator = random.Random(0)
+        drawn = [{n: generator.choice(self.profile.dims[n].sizes) for n in names} for _ in range(_RANDOM_LINES)]
+        for anchor in [*map(self.profile.corner, CORNERS), *self.anchors, *drawn]:
+            for moving in names:
+                dim = self.profile.dims[moving]
+                stride = dim.step * -(-len(dim.sizes) // _BLOCK)
+                line = np.arange(dim.min, dim.max + 1, stride, dtype=np.int64)
+                yield {**{name: np.array([anchor[name]]) for name in names}, moving: line}
+
+
+def _split(mesh: dict[str, Array]) -> Iterator[dict[str, Array]]:
+    """Cut a mesh into blocks that are small enough to evaluate, keeping its order."""
+    if math.prod(values.size for values in mesh.values()) <= _BLOCK:
+        yield mesh
+        return
+    axis, name = next((axis, name) for axis, name in enumerate(mesh) if mesh[name].size > 1)
+    for half in np.array_split(mesh[name], 2, axis):
+        yield from _split({**mesh, name: half})

@@ -1,0 +1,1 @@
+"""From Python to an exported program, with everything that was assumed on the way."""

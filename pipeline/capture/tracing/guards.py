@@ -1,0 +1,184 @@
+"""What torch.export assumed about each size. This reads PyTorch's private shape environment."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import sympy
+import torch
+
+from ...errors import SourceLine
+from ...profile import Profile
+from ..sizes.formula import OPERATORS, Formula, apply, constant, size
+from ..source_lines import is_model_file, model_stack
+from .symbolic_builtins import Namespace
+
+GuardKind = Literal["branch", "value", "operator"]
+
+_BY_CLASS = {
+    "Add": "+",
+    "Mul": "*",
+    "And": "and",
+    "Or": "or",
+    "Not": "not",
+    "Equality": "==",
+    "Unequality": "!=",
+    "StrictLessThan": "<",
+    "LessThan": "<=",
+    "StrictGreaterThan": ">",
+    "GreaterThan": ">=",
+    "ITE": "where",
+    "Where": "where",
+    "ToFloat": "float",
+    "RoundToInt": "round",
+    "BitwiseFn_bitwise_and": "&",
+    "BitwiseFn_bitwise_or": "|",
+    "BitwiseFn_bitwise_xor": "^",
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), "//"),
+    **dict.fromkeys(("Mod", "PythonMod"), "%"),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "/"),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "**"),
+    **dict.fromkeys(("TruncToInt", "TruncToFloat"), "int"),
+    **dict.fromkeys(("FloorToInt", "floor"), "floor"),
+    **dict.fromkeys(("CeilToInt", "ceiling"), "ceil"),
+}
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A condition on sizes that held while tracing.
+
+    A `branch` is a Python `if` in the model, a `value` is a size that Python read as a number, and an `operator`
+    guard arose inside a torch call, where it often concerns only strides.
+    """
+
+    condition: Formula
+    kind: GuardKind
+    source: SourceLine | None = field(default=None, compare=False)
+    namespace: Namespace | None = field(default=None, compare=False, repr=False)
+    """The globals of the code that caused it."""
+
+
+class NotAFormula(Exception):
+    """The expression depends on a tensor's values, or uses a function that formulas lack."""
+
+
+class _WatchedList(list[Any]):
+    on_append: Callable[[Any], None]
+
+    def append(self, item: Any) -> None:
+        super().append(item)
+        self.on_append(item)
+
+
+class GuardLog:
+    """Collects guards as they arise, with the model's line, from tracing through to the translation to ONNX."""
+
+    def __init__(self, profile: Profile, here: Callable[[], SourceLine | None]) -> None:
+        self._profile, self._here = profile, here
+        self.operator_depth = 0
+        """How many torch calls are running. At zero, it is the model's own Python."""
+        self._sizes: dict[sympy.Symbol, Formula] = {}
+        self._converted: dict[Any, Formula] = {}
+        self._seen: list[Guard] = []
+        self._environment: Any = None
+        self.unread: list[str] = []
+        """Guards that could not be restated, so that only sampling covers them."""
+
+    def watch(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Name the symbols of the traced inputs, and tell PyTorch what the profile promises about them."""
+        axes = [
+            (declared, actual)
+            for spec, tensor in zip(self._profile.inputs, tensors, strict=True)
+            for declared, actual in zip(spec.shape, tensor.shape, strict=True)
+            if isinstance(declared, str) and isinstance(actual, torch.SymInt)
+        ]
+        if not axes:
+            return
+        self._environment = axes[0][1].node.shape_env
+        self._sizes = {actual.node._expr: size(declared) for declared, actual in axes}
+        watched = _WatchedList()
+        watched.on_append = lambda guard: self._record(guard.expr)
+        for earlier in self._environment.guards:
+            watched.append(earlier)
+        self._environment.guards = watched
+        first: dict[str, torch.SymInt] = {}
+        for declared, actual in axes:
+            torch._check(actual == first.setdefault(declared, actual))
+            if dim := self._profile.dims.get(declared):
+                torch._check(actual >= dim.min)
+                torch._check(actual <= dim.max)
+
+    def guards(self) -> list[Guard]:
+        """All so far. Ranges and runtime assertions on sizes count too."""
+        implied = []
+        if self._environment is not None:
+            asserted = itertools.chain.from_iterable(self._environment.deferred_runtime_asserts.values())
+            implied = [check.expr for check in asserted if check.expr.free_symbols <= self._sizes.keys()]
+            for symbol in self._sizes:
+                bounds = self._environment.var_to_range[symbol]
+                implied += [sympy.Ge(symbol, bounds.lower)] if bounds.lower.is_Integer else []
+                implied += [sympy.Le(symbol, bounds.upper)] if bounds.upper.is_Integer else []
+        extra = [Guard(condition, "operator") for condition in filter(None, map(self._read, implied))]
+        distinct: dict[Formula, Guard] = {}
+        for guard in (*self._seen, *extra):
+            if distinct.setdefault(guard.condition, guard).kind == "operator" != guard.kind:
+                distinct[guard.condition] = guard
+        return list(distinct.values())
+
+    def record_branch(self, condition: torch.SymBool, side: bool) -> None:
+        """PyTorch leaves no guard for a branch that its earlier assumptions settle, though those may not hold."""
+        expression = condition.node._expr
+        if expression.free_symbols and expression.free_symbols <= self._sizes.keys():
+            self._record(expression if side else sympy.Not(expression))
+
+    def formula(self, value: Any) -> Formula:
+        """A number, a symbolic number or a SymPy expression, in terms of the profile's dimensions."""
+        if isinstance(value, (bool, int, float)):
+            return constant(value)
+        expression = value.node.expr if hasattr(value, "node") else value
+        if expression not in self._converted:
+            self._converted[expression] = self._convert(expression)
+        return self._converted[expression]
+
+    def _convert(self, expression: Any) -> Formula:
+        if expression in self._sizes:
+            return self._sizes[expression]
+        if isinstance(expression, sympy.logic.boolalg.BooleanAtom):
+            return constant(bool(expression))
+        if getattr(expression, "is_Number", False):
+            return constant(int(expression) if expression.is_Integer else float(expression))
+        name = type(expression).__name__
+        if name == "Piecewise":
+            *cases, (result, _) = [(self.formula(value), self.formula(test)) for value, test in expression.args]
+            for value, test in reversed(cases):
+                result = apply("where", test, value, result)
+            return result
+        op = _BY_CLASS.get(name, name.removeprefix("OpaqueUnaryFn_").lower())
+        if op not in OPERATORS and name != "Identity":
+            raise NotAFormula(str(expression))
+        args = [self.formula(arg) for arg in expression.args]
+        return args[0] if name == "Identity" else apply(op, *args)
+
+    def _read(self, expression: Any) -> Formula | None:
+        try:
+            return self.formula(expression)
+        except NotAFormula:
+            if str(expression) not in self.unread:
+                self.unread.append(str(expression))
+            return None
+
+    def _record(self, expression: Any) -> None:
+        if (condition := self._read(expression)) is None:
+            return
+        stack = list(model_stack(sys._getframe()))
+        kind: GuardKind = "operator"
+        if stack and not self.operator_depth:
+            reads_value = any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack)
+            kind = "value" if reads_value else "branch"
+        namespace = next((f.f_globals for f in stack if is_model_file(f.f_code.co_filename)), None)
+        self._seen.append(Guard(condition, kind, self._here(), namespace))

@@ -1,0 +1,124 @@
+"""Sits between the model and PyTorch while tracing: applies lowerings, and decides branches on tensor values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_free_unbacked_symbols
+from torch.overrides import TorchFunctionMode
+
+from ...errors import SourceLine
+from ..lowering import Lowering, Unsupported
+from ..source_lines import SourceFinder
+from .guards import GuardLog
+from .patching import apply_patch, replaced
+
+MAX_DECISIONS = 200
+"""Far above any straight-line model: only a loop that ends on a tensor's value gets here."""
+_TRUTH_TESTS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """The side taken at a Python branch on a tensor's value."""
+
+    side: bool
+    source: SourceLine | None
+
+
+class Interception(TorchFunctionMode):
+    def __init__(
+        self, lowerings: Sequence[Lowering], sides: Sequence[bool], sources: SourceFinder, log: GuardLog
+    ) -> None:
+        super().__init__()
+        self._lowerings, self._sides, self._sources = lowerings, sides, sources
+        self._log = log
+        self._decided: dict[Any, bool] = {}
+        self._by_function: dict[Any, list[Lowering]] = {}
+        for lowering in lowerings:
+            for function in lowering.calls:
+                self._by_function.setdefault(function, []).append(lowering)
+        self._replacing: list[tuple[Lowering, Any]] = []
+        self.used: set[str] = set()
+        self.decisions: list[Decision] = []
+        self.conditions: list[torch.Tensor] = []
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for lowering in self._lowerings:
+                for target, wrap in lowering.patches.items():
+                    apply_patch(stack, target, wrap, self._marker(lowering))
+            stack.enter_context(replaced(torch.SymBool, "__bool__", self._deciding(torch.SymBool.__bool__)))
+            stack.enter_context(self)
+            yield
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.compiler.is_dynamo_compiling():
+            return func(*args, **kwargs)
+        if func in _TRUTH_TESTS and getattr(args[0], "constant", None) is None and _is_traced(args[0]):
+            return self._decide(args[0].reshape(()).bool())
+        self._log.operator_depth += 1
+        try:
+            for lowering in self._by_function.get(func, ()):
+                if (result := self._lower(lowering, func, args, kwargs)) is not NotImplemented:
+                    self.used.add(lowering.name)
+                    return result
+            return func(*args, **kwargs)
+        finally:
+            self._log.operator_depth -= 1
+
+    def _lower(self, lowering: Lowering, func: Any, args: Any, kwargs: Any) -> Any:
+        """What a replacement calls is lowered in turn, except by itself."""
+        if (lowering, func) in self._replacing:
+            return NotImplemented
+        self._replacing.append((lowering, func))
+        try:
+            with self:
+                return lowering.calls[func](*args, **kwargs)
+        finally:
+            self._replacing.pop()
+
+    def _marker(self, lowering: Lowering) -> Callable[[], None]:
+        return lambda: self.used.add(lowering.name)
+
+    def _deciding(self, plain: Callable[[torch.SymBool], bool]) -> Callable[[torch.SymBool], bool]:
+        def truth(condition: torch.SymBool) -> bool:
+            if self._log.operator_depth:
+                return plain(condition)
+            if not has_free_unbacked_symbols(condition):
+                side = plain(condition)
+                self._log.record_branch(condition, side)
+                return side
+            try:
+                return plain(condition)
+            except GuardOnDataDependentSymNode:
+                expression = condition.node.expr
+                if expression not in self._decided:
+                    self._decided[expression] = self._decide(torch.scalar_tensor(condition, dtype=torch.bool))
+                return self._decided[expression]
+
+        return truth
+
+    def _decide(self, condition: torch.Tensor) -> bool:
+        source, index = self._sources.here(), len(self.decisions)
+        if index >= MAX_DECISIONS:
+            raise Unsupported(
+                "this loop ends on a tensor's value, so it has no fixed number of passes",
+                "run a fixed number of passes and keep finished results with torch.where, or use torch.while_loop",
+            )
+        # The usual side of a check is the one that goes on.
+        usual = source is not None and source.text.startswith("assert ") and not source.text.startswith("assert not ")
+        side = self._sides[index] if index < len(self._sides) else usual
+        self.decisions.append(Decision(side, source))
+        self.conditions.append(condition)
+        return side
+
+
+def _is_traced(tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch._subclasses.FakeTensor) or torch._subclasses.fake_tensor.is_fake(tensor)

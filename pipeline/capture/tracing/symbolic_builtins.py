@@ -1,0 +1,88 @@
+"""Stand-ins for `int`, `float`, `len` and `math` that let a size stay a symbol, where Python would freeze it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from .patching import replaced
+
+Namespace = dict[str, Any]
+_SYMBOLS = (torch.SymInt, torch.SymFloat)
+
+
+class _NumberType(type):
+    """Passes for the built-in type in `isinstance` and `==`, and converts a symbol without reading its value."""
+
+    builtin: type
+    symbol: type
+    convert: Callable[[Any], Any]
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs:
+            value = args[0].item() if isinstance(args[0], torch.Tensor) else args[0]
+            if isinstance(value, torch.SymBool):
+                value = torch.sym_ite(value, 1, 0)
+            return cls.convert(value) if isinstance(value, _SYMBOLS) else cls.builtin(value)
+        return cls.builtin(*args, **kwargs)
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, (cls.builtin, cls.symbol))
+
+    def __subclasscheck__(cls, other: type) -> bool:
+        return issubclass(other, cls.builtin)
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.builtin or other is cls.symbol
+
+    def __hash__(cls) -> int:
+        return hash(cls.builtin)
+
+    def __getattr__(cls, name: str) -> Any:
+        return getattr(cls.builtin, name)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
+
+
+def _symbolic(name: str) -> Callable[..., Any]:
+    plain = getattr(math, name)
+
+    def function(*args: Any) -> Any:
+        if len(args) == 1 and isinstance(args[0], _SYMBOLS):
+            return getattr(torch.sym_float(args[0]), f"__sym_{name}__")()
+        return plain(*args)
+
+    return function
+
+
+_BUILTINS = {
+    "int": _NumberType("int", (), {"builtin": int, "symbol": torch.SymInt, "convert": torch.sym_int}),
+    "float": _NumberType("float", (), {"builtin": float, "symbol": torch.SymFloat, "convert": torch.sym_float}),
+    "len": _length,
+}
+_MATH = {name: _symbolic(name) for name in ("sqrt", "log2", "sin", "cos", "tan", "tanh")}
+_MATH["isqrt"] = lambda n, plain=math.isqrt: torch.sym_int(_MATH["sqrt"](n)) if isinstance(n, _SYMBOLS) else plain(n)
+
+
+@contextmanager
+def symbolic_builtins(namespaces: Iterable[Namespace]) -> Iterator[None]:
+    """Shadow the names in these modules' globals. Code such as `dtype=int` then fails, so this is a second try."""
+    with ExitStack() as stack:
+        by_original = {id(getattr(math, name)): function for name, function in _MATH.items()}
+        for namespace in namespaces:
+            imported = {key: by_original[id(value)] for key, value in namespace.items() if id(value) in by_original}
+            stack.callback(namespace.update, {key: namespace[key] for key in imported})
+            namespace.update(imported)
+            for name in _BUILTINS.keys() - namespace.keys():
+                namespace[name] = _BUILTINS[name]
+                stack.callback(namespace.pop, name, None)
+        if namespaces:
+            for name, function in _MATH.items():
+                stack.enter_context(replaced(math, name, function))
+        yield

@@ -1,0 +1,133 @@
+"""One run of torch.export, at one size and down one path."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.export._trace
+import torch.fx.experimental._config
+import torch.fx.traceback
+from torch.fx.proxy import TracerBase
+
+from ... import provenance
+from ...errors import SourceLine
+from ...profile import Profile, Sizes, names_in
+from ..loading import without_gpu
+from ..lowering import Lowering
+from ..source_lines import SourceFinder
+from ..subject import Subject
+from .guards import GuardLog
+from .interception import Decision, Interception
+from .patching import replaced
+from .symbolic_builtins import Namespace, symbolic_builtins
+
+
+@dataclass
+class Trace:
+    """The program's outputs are the model's, followed by the condition of each decision."""
+
+    log: GuardLog
+    decisions: list[Decision]
+    lowerings: set[str]
+    program: Any = None
+    error: BaseException | None = None
+
+
+@dataclass
+class Tracer:
+    subject: Subject
+    lowerings: Sequence[Lowering]
+    shadowed: list[Namespace] = field(default_factory=list)
+    """The modules in which `int`, `float`, `len` and `math` keep sizes symbolic."""
+    may_shadow: bool = True
+
+    def shadows(self, namespace: Namespace) -> bool:
+        return any(namespace is shadowed for shadowed in self.shadowed)
+
+    def trace(self, sizes: Sizes, sides: Sequence[bool] = ()) -> Trace:
+        subject, profile = self.subject, self.subject.profile
+        log = GuardLog(profile, functools.partial(current_source, subject.sources))
+        interception = Interception(self.lowerings, sides, subject.sources, log)
+        trace = Trace(log, interception.decisions, interception.used)
+
+        def forward(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+            log.watch(tensors)
+            with without_gpu(), symbolic_builtins(self.shadowed), interception.installed():
+                outputs = subject.select(subject.call_model(tensors))
+            return (*outputs, *interception.conditions)
+
+        # Tracing reads no values, so these pages are never touched, however large the size.
+        example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)
+        try:
+            with torch.no_grad(), symbolic_tracing(), _lines_recorded(subject.sources):
+                entry = _Entry(subject.model, forward)
+                trace.program = torch.export.export(entry, example, dynamic_shapes=_free_axes(profile), strict=False)
+        except (Exception, SystemExit) as error:
+            trace.error = error
+        finally:
+            subject.state.restore()
+        return trace
+
+
+class _Entry(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, run: Callable[[Sequence[torch.Tensor]], Any]) -> None:
+        super().__init__()
+        self.model, self._run = model, run
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self._run(tensors)
+
+
+def is_dynamic(size: int | str, profile: Profile) -> bool:
+    return any(len(profile.dims[name].sizes) > 1 for name in names_in(size))
+
+
+def _free_axes(profile: Profile) -> Any:
+    axes = [
+        {axis: torch.export.Dim.AUTO for axis, size in enumerate(spec.shape) if is_dynamic(size, profile)}
+        for spec in profile.inputs
+    ]
+    return {"tensors": tuple(axes)} if any(axes) else None
+
+
+@contextmanager
+def symbolic_tracing() -> Iterator[None]:
+    with ExitStack() as stack:
+        # Without this, PyTorch takes every size to be at least 2, and `if batch == 1` leaves no guard.
+        stack.enter_context(torch.fx.experimental._config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
+        # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
+        for name in ("produce_guards_and_solve_constraints",):
+            stack.enter_context(replaced(torch.export._trace, name, lambda *args, **kwargs: None))
+        yield
+
+
+def source_in(meta: dict[str, Any], sources: SourceFinder) -> SourceLine | None:
+    """The line in an FX node's metadata: ours, or the traceback that a saved program holds."""
+    text = meta.get("stack_trace") or ""
+    return provenance.decode(text) if text.startswith("{") else sources.in_traceback(text)
+
+
+def current_source(sources: SourceFinder) -> SourceLine | None:
+    """The line being traced, or the line of the node that is being retraced."""
+    return source_in(torch.fx.traceback.get_current_meta(), sources) or sources.here()
+
+
+@contextmanager
+def _lines_recorded(sources: SourceFinder) -> Iterator[None]:
+    """PyTorch keeps only frames named `forward`, which loses the line inside every helper function."""
+    create_node = TracerBase.create_node
+
+    def with_line(tracer: Any, kind: str, *args: Any, **kwargs: Any) -> torch.fx.Node:
+        tracer.record_stack_traces = False
+        node = create_node(tracer, kind, *args, **kwargs)
+        if kind == "call_function" and (source := current_source(sources)):
+            node.meta["stack_trace"] = provenance.encode(source)
+        return node
+
+    with replaced(TracerBase, "create_node", with_line):
+        yield

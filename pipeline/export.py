@@ -1,0 +1,100 @@
+"""The export stage: a model becomes an ONNX graph, and its own outputs become the reference for every check."""
+
+from __future__ import annotations
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .checks import Check
+from .config import Config
+from .errors import Diagnostic
+from .profile import TensorSpec, describe
+from .progress import note
+from .structure import Structure
+
+if TYPE_CHECKING:
+    from .capture.captured import Captured
+    from .capture.probing import ProbeSet
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    check: Check
+    outputs: tuple[TensorSpec, ...]
+    structure: Structure
+    exporter: str
+    evidence: dict[str, Any]
+    lowerings: tuple[str, ...]
+    warnings: tuple[Diagnostic, ...]
+
+
+def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
+    """This runs the user's code. It raises ConversionError rather than write a graph that is wrong on a probe."""
+    from .capture.interface_report import output_specs, refuse_static_dimensions
+
+    with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
+        captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
+        refuse_static_dimensions(probes, captured)
+        error = max(captured.candidate.compare(probe).error for probe in probes.answered)
+        captured.candidate.promote()
+    probes.write(references)
+    evidence = captured.evidence
+    return ExportResult(
+        _passed(len(probes.answered), error, evidence["shape_only_sizes"], evidence["summary"]),
+        output_specs(probes),
+        structure,
+        captured.exporter,
+        evidence,
+        captured.lowerings,
+        (*loading_warnings, *captured.warnings),
+    )
+
+
+def _capture(
+    config: Config, graph: Path, scratch: Path, module: Any
+) -> tuple[Captured, ProbeSet, Structure, tuple[Diagnostic, ...]]:
+    warnings: tuple[Diagnostic, ...] = ()
+    if module is None:
+        note("loading the model")
+        from .capture.loading import load_model
+
+        loaded = load_model(config)
+        module, warnings = loaded.model, loaded.warnings
+    if isinstance(module, Path):
+        from .capture.onnx_source import capture_onnx
+
+        return (*capture_onnx(module, config, graph, scratch), warnings)
+    from .capture.modules import capture_module
+
+    return (*capture_module(module, config, graph, scratch), warnings)
+
+
+def check_export(graph: Path, references: Path) -> Check:
+    """The same comparison from the stored references, with no PyTorch."""
+    import onnx
+
+    from .graph_runner import replay
+    from .provenance import source_named_in
+    from .references import load_references
+
+    stored = load_references(references)
+    result = replay(graph, stored)
+    if not result.mismatches:
+        return _passed(result.compared, result.largest_error, [r.sizes for r in stored if not r.has_values])
+    nodes = onnx.load(graph, load_external_data=False).graph if result.compared else onnx.GraphProto()
+    errors = tuple(
+        Diagnostic(f"at {wrong.reference.label}, {wrong.problem}", source_named_in(wrong.problem, nodes))
+        for wrong in result.mismatches
+    )
+    summary = f"differs from PyTorch on {len(errors)} of {result.compared} probes"
+    return Check("export", "fp32", "failed", summary, {"probes": result.compared}, errors)
+
+
+def _passed(probes: int, error: float, shape_only: list[Any], evidence: str = "") -> Check:
+    parts = [f"{probes} probes, largest error {error:.1e}", evidence]
+    if shape_only:
+        parts.append(f"by shape alone at {' and at '.join(map(describe, shape_only))}")
+    figures = {"probes": probes, "largest_error": error, "shape_only_sizes": shape_only}
+    return Check("export", "fp32", "passed", "; ".join(filter(None, parts)), figures)
