@@ -1,3 +1,39 @@
-from ...rule import Rule
+"""Types, ranks and operators that some TensorRT lacks."""
 
-RULES: tuple[Rule, ...] = ()
+from ...rule import Rule
+from .axes import eye_like, pad_axes, reduce_scalar, reverse_slice_end, slice_axes, vector_as_row
+from .bitwise import bit_shift, bitwise
+from .branches import equal_branch_shapes
+from .definitions import expand_definition
+from .einsum import plain_einsum
+from .float64 import float64
+from .high_rank import high_rank
+from .narrow_integers import narrow_casts, narrow_integers
+from .operand_types import integer_matmul, integer_pow, operand_types
+from .quantization import asymmetric_quantization, signed_quantization
+from .sequences import loop_appends, tensor_sequences
+
+RULES: tuple[Rule, ...] = (
+    tensor_sequences,
+    loop_appends,
+    high_rank,
+    signed_quantization,
+    asymmetric_quantization,
+    narrow_integers,
+    narrow_casts,
+    bitwise,
+    bit_shift,
+    integer_pow,
+    integer_matmul,
+    operand_types,
+    float64,
+    plain_einsum,
+    expand_definition,
+    vector_as_row,
+    reduce_scalar,
+    slice_axes,
+    reverse_slice_end,
+    pad_axes,
+    eye_like,
+    equal_branch_shapes,
+)
