@@ -1,5 +1,32 @@
 """Complex numbers, spectra, linear algebra and the long tail of operators."""
 
 from ...lowering import Lowering
+from .distances import DISTANCES
+from .elementwise import ELEMENTWISE
+from .fallbacks import FALLBACKS
+from .fourier import FOURIER
+from .losses import LOSSES
+from .orthogonal import ORTHOGONAL
+from .packed import PACKED
+from .pairs import COMPLEX
+from .polynomials import POLYNOMIALS
+from .recurrent import RECURRENT
+from .scans import SCANS
+from .solves import SOLVES
+from .special import SPECIAL
 
-LOWERINGS: tuple[Lowering, ...] = ()
+LOWERINGS: tuple[Lowering, ...] = (
+    COMPLEX,
+    FOURIER,
+    SOLVES,
+    ORTHOGONAL,
+    SCANS,
+    DISTANCES,
+    RECURRENT,
+    PACKED,
+    LOSSES,
+    SPECIAL,
+    POLYNOMIALS,
+    ELEMENTWISE,
+    FALLBACKS,
+)
