@@ -119,9 +119,9 @@ def _respelt(values: dict[str, Any], ours: Mapping[str, str], wanted: StateDict)
             if magnitude.ndim == 0 or (magnitude.ndim == direction.ndim and _broadcasts(magnitude, direction)):
                 del values[g], values[v]
                 values[stem] = direction * (magnitude / _norm_like(direction, magnitude))
-        elif key == stem and stem not in ours and g in ours and v in ours and g not in values:
-            if shape_of(values[key]) == shape_of(wanted[ours[v]]):
-                values[v] = values.pop(key).float()
+        elif key == stem and stem not in ours and {g, v} <= ours.keys() and g not in values:
+            values[v] = values.pop(key).float()
+            if shape_of(values[v]) == shape_of(wanted[ours[v]]):
                 values[g] = _norm_like(values[v], wanted[ours[g]])
     return values
 
