@@ -2,7 +2,9 @@
 
 from pydantic import Field
 
+from ..checks import Precision
 from .base import Section
+from .tolerance_section import PrecisionTolerance
 
 
 class VerifySettings(Section):
@@ -16,3 +18,5 @@ class VerifySettings(Section):
     """The budget for stored reference tensors. Sizes past it are checked by shape alone."""
     reference_seconds: float = Field(120, gt=0)
     """The budget for PyTorch's time on the probes. Sizes past it are checked by shape alone."""
+    tolerance: dict[Precision, PrecisionTolerance] = Field(default_factory=dict)
+    """Where the `precision` and `engine` checks fail, for each precision."""

@@ -1,0 +1,64 @@
+"""`calibration.keep`: the user's patterns, and the lines that pin a search's result."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from itertools import accumulate
+
+from onnx import NodeProto
+
+from ..checks import Precision
+from ..config import Config
+from ..config.base import nearest
+from ..errors import Diagnostic, InputError
+from ..provenance import source_of
+from .network import Network
+
+
+def _names(node: NodeProto) -> list[str]:
+    """The modules that hold a node, outermost first, and then its own name."""
+    source = source_of(node)
+    parts = source.module.split(".") if source and source.module else []
+    return [*accumulate(parts, "{}.{}".format), node.name]
+
+
+def kept_precisions(network: Network, config: Config) -> dict[str, Precision]:
+    """The precision that the user asked for, by node name."""
+    names = {node.name: _names(node) for node in network.nodes} if config.calibration.keep else {}
+    kept: dict[str, Precision] = {}
+    for pattern, precision in config.calibration.keep.items():
+        hits = [node for node, known in names.items() if any(n == pattern or fnmatchcase(n, pattern) for n in known)]
+        if not hits:
+            meant = nearest(pattern, {name for known in names.values() for name in known})
+            advice = (
+                f"did you mean `{meant}`?" if meant else "a pattern is a module's path or a node's name, with * and ?"
+            )
+            where = config.where("calibration", "keep", pattern)
+            raise InputError(Diagnostic(f"`{pattern}` matches no module or node of the graph", where, help=advice))
+        kept.update(dict.fromkeys(hits, precision))
+    return kept
+
+
+def pinning_lines(
+    network: Network, config: Config, moved: Mapping[str, Precision], bystanders: Mapping[Precision, Collection[str]]
+) -> tuple[str, ...]:
+    """Config lines that repeat a choice without the search. `bystanders` are nodes that a pattern would not change."""
+    if not moved:
+        return ()
+    members: dict[str, set[str]] = {}
+    for node in network.nodes:
+        for name in _names(node):
+            members.setdefault(name, set()).add(node.name)
+    entries = {pattern: f"{precision}" for pattern, precision in config.calibration.keep.items()}
+    for node in network.nodes:
+        if precision := moved.get(node.name):
+            same = {name for name in moved if moved[name] == precision}
+            module = _names(node)[-2:][0]
+            name = module if (members[module] - same).issubset(bystanders[precision]) else node.name
+            source = source_of(node)
+            entries.pop(name, None)
+            entries[name] = f"{precision}  # {source}" if source else precision
+    lines = (f"    {json.dumps(name, ensure_ascii=False)}: {value}" for name, value in entries.items())
+    return ("calibration:", "  search: false", "  keep:", *lines)
