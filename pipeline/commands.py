@@ -100,16 +100,12 @@ def _open(command: Command, target: Path | Config, options: Options) -> tuple[Co
         if options.out and Path(options.out).resolve() != folder:
             raise InputError("--out cannot be used with an output folder: copy the folder, and name the copy")
         return config_from(_manifest_after_recovery(target, folder), folder), folder
-    config = target if isinstance(target, Config) else _read_config(target, options)
+    config = target if isinstance(target, Config) else load_config(target, needs_model=options.module is None)
     if options.module is None and not (config.model.factory or config.model.file):
         raise InputError("there is no model: pass a module, or give the config a `model` with a `factory` or a `file`")
     if options.out:
         return config, Path(options.out, config.name if options.folder_each else "").resolve()
     return config, (config.folder / "build" / config.name).resolve()
-
-
-def _read_config(path: Path, options: Options) -> Config:
-    return load_config(path) if options.module is None else load_config(path, needs_model=False)
 
 
 def find_output(target: Path, out: Path | None) -> tuple[Config | None, Path]:
@@ -170,7 +166,7 @@ def _manifest_in(output: OutputFolder, fresh: Manifest, must_exist: bool) -> Man
 def _precisions(command: Command, job: Job) -> tuple[Precision, ...]:
     if job.options.precisions:
         return job.options.precisions
-    if job.has_model and (command != "verify" or "precision" in job.config.document.value):
+    if job.has_model and (command != "verify" or job.config.states("precision")):
         return job.config.precision
     built = job.manifest.precisions("build") if command == "verify" else ()
     written = tuple(p for p in job.manifest.precisions("precision") if not job.manifest.is_stale(f"precision.{p}"))

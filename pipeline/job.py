@@ -24,7 +24,7 @@ Role = Literal["export", "graph", "build"]
 _Value = TypeVar("_Value")
 
 _CHILDREN: dict[Role, tuple[str, tuple[str, ...]]] = {
-    "export": ("the export", ("export", "capture.exporting")),
+    "export": ("the export", ("export", "capture.loading", "capture.modules")),
     "graph": ("the work on the graph", ("surgery", "precision")),
     "build": ("the TensorRT builder", ("build",)),
 }

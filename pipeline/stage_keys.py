@@ -23,7 +23,7 @@ _TOOLS = {
     "build": ("polygraphy",),
 }
 _HAS_NO_SAY = {"timeout", "timing_cache"}
-_JUDGES_PRECISION = {"tolerance", "tolerances"}
+_JUDGES_PRECISION = {"tolerance"}
 
 
 def key_of(stage: str, config: Config, manifest: Manifest) -> Key:

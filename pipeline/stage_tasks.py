@@ -94,8 +94,8 @@ def check_engine(
 ) -> Check:
     from .engine import check_engine
 
-    check = check_engine(engine, graph, precision, config.profile, config.build, references, runtime, config.folder)
-    return _plain_check(check)
+    arguments = config.profile, config.build, references, runtime, config.folder, config.verify
+    return _plain_check(check_engine(engine, graph, precision, *arguments))
 
 
 def _outcome(result: Any, observed: Observed | None) -> Outcome:

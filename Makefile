@@ -1,0 +1,44 @@
+PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
+JOBS ?= 2
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest
+
+.PHONY: demo setup test test-all test-gpu test-oldest lint format
+
+demo: setup  ## Convert a pretrained ResNet-18 to fp32, fp16 and int8
+	$(BIN)/pth2trt run configs/resnet18.yaml
+
+setup: .venv/.installed  ## Make .venv, with the project and all that its tests need
+
+.venv/.installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev]'
+	touch $@
+
+test: setup  ## The quick tests
+	$(PYTEST) -n $(JOBS) --dist loadfile -m 'not slow'
+
+test-all: setup  ## The slow ones too
+	$(PYTEST) -n $(JOBS) --dist loadfile
+
+test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
+	$(BIN)/pth2trt doctor
+	$(PYTEST) -m gpu --require-gpu
+
+test-oldest: setup  ## The light install, on the oldest Python and the lowest versions that pyproject.toml allows
+	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest
+	$(BIN)/python tests/support/requirements.py > .venv-oldest/requirements.txt
+	.venv-oldest/bin/python -m pip install --quiet -r .venv-oldest/requirements.txt tensorrt-rtx
+	.venv-oldest/bin/python -m pip install --quiet --no-deps --force-reinstall .
+	$(PYTEST) tests/install/test_light_install.py --light-python .venv-oldest/bin/python
+
+lint: setup  ## ruff, strict mypy and the import contracts
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: setup
+	$(BIN)/ruff check --fix --exit-zero .
+	$(BIN)/ruff format .

@@ -1,0 +1,50 @@
+"""A wheel and a git URL install, and run outside the checkout on a repo with its own pipeline.py and cli.py."""
+
+import zipfile
+
+import pytest
+from support.command_line import PROJECT, Repo
+from support.environments import Environment
+from support.requirements import JETSON, requirements_of
+
+OUTSIDE = {"PYTHONPATH": ""}
+
+
+def test_the_wheel_holds_one_package_with_every_file(wheel, checkout):
+    names = zipfile.ZipFile(wheel).namelist()
+    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"pth2trt"}
+    files = [path.relative_to(checkout) for path in (checkout / "pipeline").rglob("*") if path.is_file()]
+    assert {f"pth2trt/{file}" for file in (*files, "cli.py", "py.typed")} <= set(names)
+
+
+def test_a_plain_install_does_the_main_job_and_on_arm_linux_is_light():
+    heavy = {"torch", "tensorrt-rtx", "onnxscript"}
+    assert heavy <= {r.name for r in requirements_of("pth2trt", sys_platform="linux", platform_machine="x86_64")}
+    assert not heavy & {r.name for r in requirements_of("pth2trt", **JETSON)}
+    assert "torch" in {r.name for r in requirements_of("pth2trt", **JETSON, extra="export")}
+
+
+def installed(source, tmp_path):
+    environment = Environment(tmp_path / "venv")
+    environment.borrow_all()
+    environment.install(source)
+    code = "import pth2trt.cli; print(pth2trt.cli.__file__)"
+    home = Repo(tmp_path).run("-c", code, program=[environment.python], env=OUTSIDE).stdout
+    assert home.startswith(str(environment.packages)) and str(PROJECT) not in home
+    return environment
+
+
+def test_from_a_wheel(wheel, tmp_path):
+    environment, repo = installed(wheel, tmp_path), Repo(tmp_path / "repo").write_model()
+    repo.run("run", "model.yaml", program=environment.program, env=OUTSIDE)
+    repo.assert_manifest_is_true()
+    assert (repo.out / "model.fp32.engine").stat().st_size > 1000
+    repo.run("package", "model.yaml", "--cpp", program=environment.program, env=OUTSIDE)
+    assert (repo.out / "cpp/CMakeLists.txt").exists()
+
+
+@pytest.mark.parametrize("target", ["build/model", pytest.param("model.yaml", marks=pytest.mark.slow)])
+def test_from_a_git_url(checkout, repo, tmp_path, target):
+    environment = installed(f"git+{checkout.as_uri()}", tmp_path)
+    actions = repo.actions("run", target, "--force", program=environment.program, env=OUTSIDE)
+    assert actions["build.fp32"] == "made"

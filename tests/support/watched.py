@@ -1,0 +1,13 @@
+"""Runs in a child, in place of an export: imports `net` while watched."""
+
+import importlib
+import sys
+
+from pth2trt.pipeline.source_watch import watch
+
+
+def import_net(folder):
+    watching = watch(folder)
+    sys.path.insert(0, str(folder))
+    value = importlib.import_module("net").VALUE
+    return value, watching.observed()
