@@ -34,7 +34,7 @@ class Context:
     profile: Profile
     settings: FixSettings
     memo: dict[Any, Any] = field(default_factory=dict)
-    """For rules that remember something between nodes."""
+    """For rules that remember earlier nodes. It is emptied before each sweep over the graph."""
 
 
 class Builder:

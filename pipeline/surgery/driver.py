@@ -45,8 +45,10 @@ class Driver:
         for count in range(1, len(PHASES) + 1):
             self._active = [rule for rule in self.rules if rule.phase in PHASES[:count]]
             self._by_operator = {}
-            while self._sweep(self.context.graph):
-                pass
+            changed = True
+            while changed:
+                self.context.memo.clear()
+                changed = self._sweep(self.context.graph)
 
     def rejection(self, node: Node) -> str | None:
         with suppress(Decline):

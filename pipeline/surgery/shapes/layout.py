@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..ir import Decline, Facts, Node, Shape, Value
+from ..ir import Decline, DType, Facts, Node, Shape, Value
 from ..protos import numpy_type
 from ..region import Region
 from ..sizes import Size, follows_profile, product
@@ -60,8 +60,24 @@ def broadcast(region: Region, *shapes: Shape) -> Shape:
     return tuple(reduce(pair, sizes) for sizes in zip(*((1,) * (rank - len(s)) + s for s in shapes), strict=True))
 
 
+def common_type(node: Node) -> DType:
+    """The type in which an element-wise node computes. Where its operands differ, PyTorch's promotion decides."""
+    operands = node.inputs[:1] if node.op == "Pow" else node.inputs[node.op == "Where" :]
+    if all(value.dtype == operands[0].dtype for value in operands):
+        return operands[0].dtype
+
+    def standing(value: Value) -> tuple[int, bool]:
+        return {"b": 0, "i": 1, "u": 1}.get(value.dtype.kind, 2), value.rank > 0
+
+    best = max(map(standing, operands))
+    types = {value.dtype for value in operands if standing(value) == best}
+    if len(types) > 1 and {dtype.itemsize for dtype in types} == {2} and best[0] == 2:
+        return np.dtype(np.float32)
+    return np.result_type(*types) if best[0] < 2 else max(types, key=lambda dtype: dtype.itemsize)
+
+
 def _elementwise(node: Node, region: Region) -> Facts:
-    dtype = BOOL if node.op in COMPARISONS else node.inputs[node.op == "Where"].dtype
+    dtype = BOOL if node.op in COMPARISONS else common_type(node)
     return Facts(dtype, broadcast(region, *(value.shape for value in node.inputs)))
 
 

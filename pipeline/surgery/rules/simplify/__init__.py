@@ -3,7 +3,25 @@
 from .fold_constants import fold_constants
 from .fold_shapes import fold_shapes
 from .inline_if import inline_if
+from .merge_casts import merge_casts
 from .merge_duplicates import merge_duplicates
+from .merge_reshapes import merge_reshapes
+from .merge_transposes import merge_transposes
+from .promote_operands import promote_operands
 from .remove_identities import remove_identities
+from .shapes_from_inputs import shapes_from_inputs
+from .simplify_fills import simplify_fills
 
-RULES = (fold_shapes, remove_identities, fold_constants, inline_if, merge_duplicates)
+RULES = (
+    fold_shapes,
+    promote_operands,
+    remove_identities,
+    fold_constants,
+    inline_if,
+    merge_duplicates,
+    shapes_from_inputs,
+    simplify_fills,
+    merge_reshapes,
+    merge_transposes,
+    merge_casts,
+)

@@ -5,14 +5,16 @@ from typing import Any
 import numpy as np
 
 from ...rule import Body, Builder, Node, Replacement, rule
+from ...sizes import follows_profile
 from .fold_constants import QUANTIZING, RANDOM
 
 
 @rule("*", phase="simplify")
 def merge_duplicates(node: Node, op: Builder) -> Replacement:
-    """Computes once what the graph computes several times from the same inputs.
+    """Computes once what the graph computes several times.
 
-    Exporters repeat shape arithmetic, masks and slices at every use.
+    Exporters repeat masks, slices and shape arithmetic at every use. Two nodes are the same if they have the same
+    operator and inputs, or if both compute the same sizes, however they spell them.
 
         Shape(x), Shape(x)  ->  Shape(x)
     """
@@ -31,6 +33,9 @@ def merge_duplicates(node: Node, op: Builder) -> Replacement:
 
 
 def _key(node: Node) -> Any:
+    result = node.outputs[0]
+    if len(node.outputs) == 1 and result.sizes and not node.marks and all(map(follows_profile, result.sizes)):
+        return result.dtype, result.shape, result.sizes
     attributes = frozenset((name, _hashable(value)) for name, value in node.attrs.items())
     outputs = tuple(bool(value.name) for value in node.outputs)
     return node.op, tuple(value.key for value in node.inputs), attributes, outputs, frozenset(node.marks)

@@ -1,0 +1,18 @@
+from __future__ import annotations
+
+from ...rule import Builder, Node, Replacement, rule
+from .views import RESHAPING, filled
+
+
+@rule(*RESHAPING, "Slice", "Gather", "Transpose", "Expand", "Tile", "Cast", phase="simplify")
+def simplify_fills(node: Node, op: Builder) -> Replacement:
+    """Makes a part, a rearrangement or a cast of a tensor that holds one value directly from that value.
+
+    Slice(ConstantOfShape([n, 8]), 0, 3, axis=1)  ->  Expand(0, [n, 3])
+    """
+    x, result = node.inputs[0], node.outputs[0]
+    if x.is_constant or (scalar := x.fill) is None or op.data_dependent(result) or result.dtype.kind not in "biuf":
+        return None
+    if any(value.name and value.sizes is None for value in node.inputs[1:]):
+        return None
+    return filled(op, scalar.astype(result.dtype), result.shape)
