@@ -21,6 +21,7 @@ MAX_VALUES = 20_000
 
 Keys = tuple[str, ...]
 
+_TOO_DEEP = f"the config is nested more than {MAX_DEPTH} levels deep, which is the limit"
 _WORDS: dict[str, Any] = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL", "None")),
     **{case(word): True for word in ("true", "yes", "on") for case in (str.lower, str.title, str.upper)},
@@ -88,6 +89,8 @@ def _syntax_error(document: Document, error: yaml.YAMLError) -> Diagnostic:
     mark = opened if unclosed else mark
     control = (number for number, line in enumerate(document.text, 1) if re.search(r"[\0-\10\13-\37\177-\237]", line))
     where = document.at(min(mark.line + 1, len(document.text)) if mark else next(control, 1))
+    if "nesting depth" in problem:  # The parser reads ahead, and may meet its own limit before we see ours.
+        return Diagnostic(_TOO_DEEP, where)
     if re.match(r" *\t", where.text):
         advice = "indent with spaces: YAML does not allow tabs"
     elif "escape" in problem or "hexdecimal" in problem or "hexadecimal" in problem:
@@ -172,7 +175,7 @@ class _Builder:
     def _spend(self, event: Any, values: int, depth: int) -> None:
         self._count += values
         if depth > MAX_DEPTH:
-            raise self._error(event, f"the config is nested more than {MAX_DEPTH} levels deep, which is the limit")
+            raise self._error(event, _TOO_DEEP)
         if self._count > MAX_VALUES:
             raise self._error(event, f"with its aliases expanded the config passes the limit of {MAX_VALUES:,} values")
 

@@ -67,12 +67,14 @@ def nested_values(contents: Any) -> Iterator[tuple[str, Any]]:
         yield path, value
         if len(above) < _MAX_DEPTH and id(value) not in above and not is_pickled_module(value):
             inner = (
-                (k, v) for k, v in _entries(value).items() if isinstance(v, (dict, list, tuple, Inert, torch.nn.Module))
+                (k, v)
+                for k, v in entries_of(value).items()
+                if isinstance(v, (dict, list, tuple, Inert, torch.nn.Module))
             )
             waiting += [(f"{path}.{key}".removeprefix("."), item, (*above, id(value))) for key, item in inner]
 
 
-def _entries(value: Any) -> Mapping[Any, Any]:
+def entries_of(value: Any) -> Mapping[Any, Any]:
     if isinstance(value, Inert):
         return {**(value.state if isinstance(value.state, dict) else {}), **value.entries}
     if isinstance(value, (list, tuple)):
@@ -83,7 +85,7 @@ def _entries(value: Any) -> Mapping[Any, Any]:
 def state_dicts_in(contents: Any) -> dict[str, StateDict]:
     found: dict[str, StateDict] = {}
     for path, value in nested_values(contents):
-        entries = dict(_module_entries(value, "", ())) if is_pickled_module(value) else _entries(value)
+        entries = dict(_module_entries(value, "", ())) if is_pickled_module(value) else entries_of(value)
         state = OrderedDict((key, _as_tensor(item)) for key, item in entries.items() if isinstance(key, str))
         if any(isinstance(item, torch.Tensor) for item in state.values()):
             state._metadata = getattr(value, "_metadata", None)  # type: ignore[attr-defined]
@@ -94,7 +96,7 @@ def state_dicts_in(contents: Any) -> dict[str, StateDict]:
 def _module_entries(module: Inert, prefix: str, above: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
     """What `state_dict()` would give, read from the module's pickled attributes."""
     state = module.state
-    for name, tensor in {**state["_parameters"], **_entries(state.get("_buffers"))}.items():
+    for name, tensor in {**state["_parameters"], **entries_of(state.get("_buffers"))}.items():
         if tensor is not None and name not in state.get("_non_persistent_buffers_set", ()):
             yield f"{prefix}{name}", tensor
     for name, child in state["_modules"].items():

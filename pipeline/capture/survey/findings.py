@@ -1,0 +1,29 @@
+"""A config in the making."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...config import Config
+
+Entry = dict[str, Any]
+USUAL_RANGES = {"batch": {"min": 1, "opt": 1, "max": 8}, "length": {"min": 8, "opt": 32, "max": 64}}
+
+
+@dataclass
+class Findings:
+    folder: Path
+    model: Entry
+    inputs: dict[str, Entry] = field(default_factory=dict)
+    dims: dict[str, Entry] = field(default_factory=dict)
+    outputs: list[str] = field(default_factory=list)
+    remarks: dict[str, str] = field(default_factory=dict)
+    """Why a key has its value, by the key's name. They become comments."""
+    doubts: list[str] = field(default_factory=list)
+    """What the user must look at before the config can be relied on."""
+
+    def config(self) -> Config:
+        keys = {"model": self.model, "inputs": self.inputs or {"unknown": [1]}, "dims": self.dims}
+        return Config.from_dict(keys, self.folder)
