@@ -37,6 +37,8 @@ class BuildResult:
     """After TensorRT's fusion, where the backend tells. It is no measure of latency."""
     activation_bytes: int | None
     warnings: tuple[Diagnostic, ...] = ()
+    shape_inputs: tuple[str, ...] = ()
+    """Inputs whose values become sizes, and which the engine reads on the CPU."""
 
 
 def build_engine(
@@ -55,6 +57,7 @@ def build_engine(
     progress.note(f"building the {precision} engine with {backend}")
     parsed = parse(backend, graph)
     dtypes = {name: dtype_name(tensor.dtype) for name, tensor in (parsed.inputs | parsed.outputs).items()}
+    shape_inputs = tuple(name for name, tensor in parsed.inputs.items() if tensor.is_shape_tensor)
     with trt.listening() as log:
         plan = _build(parsed, profile, settings, folder)
     inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
@@ -67,7 +70,8 @@ def build_engine(
     remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
     warnings = parsed.sources.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
     kernels = _count_kernels(log) if backend.name == trt.RTX else None
-    return BuildResult(check, runtime_of(backend, settings), dtypes, kernels, _activation_bytes(log), tuple(warnings))
+    runtime = runtime_of(backend, settings)
+    return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs)
 
 
 def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Path) -> Any:
@@ -86,8 +90,8 @@ def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Pa
 def _failures(parsed: Parsed, log: trt.Log, check: Check) -> list[Diagnostic]:
     lead = f"{parsed.backend} cannot build the engine"
     failures = parsed.sources.explain(lead, log.errors) or [Diagnostic(lead, notes=tuple(tidy_all(log.warnings)))]
-    told = {error.where for error in check.errors}
-    return [*check.errors, *(failure for failure in failures if failure.where is None or failure.where not in told)]
+    # The profile check tells a size that cannot run more plainly, and at every size.
+    return [*check.errors, *(f for f in failures if not (check.errors and "violate shape constraints" in f.message))]
 
 
 def _narrowed_types(profile: Profile, dtypes: dict[str, str]) -> list[Diagnostic]:
@@ -99,9 +103,8 @@ def _narrowed_types(profile: Profile, dtypes: dict[str, str]) -> list[Diagnostic
 
 
 def _count_kernels(log: trt.Log) -> int | None:
-    """In the declared profile. The log ends each profile's list with its activation memory."""
-    first_profile = "\n".join(log.details).split("Total Activation Memory")[0]
-    kinds = re.findall(r"Name: .*?, LayerType: (\w+)", first_profile)
+    """In the declared profile. The layers of the others carry their profile's number."""
+    kinds = re.findall(r"Name: (?!.*\[profile \d).*?, LayerType: (\w+)", "\n".join(log.details))
     return sum(kind not in _NOT_KERNELS for kind in kinds) if kinds else None
 
 

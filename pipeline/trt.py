@@ -6,10 +6,10 @@ import importlib
 import importlib.util
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from .errors import Diagnostic, MachineError
@@ -80,7 +80,7 @@ def version_numbers(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:4])
 
 
-@dataclass
+@dataclass(eq=False)
 class Log:
     """What TensorRT said. Its calls return None or False, and give the reason here alone."""
 
@@ -88,6 +88,8 @@ class Log:
     warnings: list[str] = field(default_factory=list)
     details: list[str] = field(default_factory=list)
     """The few informational lines that describe the finished engine."""
+    last_node: str = ""
+    """The parser's last word on where it is, for the errors that name no node."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,8 @@ def _make_logger(api: Any) -> Any:
                     log.warnings.append(message)
                 elif "LayerType: " in message or "Total Activation Memory" in message:
                     log.details.append(message)
+                elif "arsing node: " in message:
+                    log.last_node = message
 
     return Logger()
 
@@ -166,14 +170,12 @@ def listening() -> Iterator[Log]:
     log = Log()
     _listeners.append(log)
     try:
-        with warnings.catch_warnings():
-            # Polygraphy makes calls that TensorRT-RTX has deprecated.
-            warnings.simplefilter("ignore", DeprecationWarning)
-            yield log
+        yield log
     finally:
-        _listeners.pop()
+        _listeners.remove(log)
 
 
+@cache
 def cuda_runtime() -> Any:
     """Polygraphy's handle on the CUDA runtime. Left alone, it does not find the one that pip installs for CUDA 13."""
     from polygraphy import cuda

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -86,7 +87,10 @@ def create_config(parsed: Parsed, profile: Profile, settings: BuildSettings) -> 
         loader = CreateConfigRTX(compute_capabilities=targets, **options)
     else:
         loader = CreateConfig(**options)
-    config = loader(parsed.builder, parsed.network)
+    with warnings.catch_warnings():
+        # Polygraphy always sets a timing cache, which TensorRT-RTX has deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        config = loader(parsed.builder, parsed.network)
     (config.set_flag if settings.tf32 else config.clear_flag)(api.BuilderFlag.TF32)
     if settings.dla_core is not None:
         _use_dla(parsed, config, settings.dla_core)

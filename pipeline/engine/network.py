@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConversionError, Diagnostic, InputError
-from ..trt import Backend, listening
+from ..trt import Backend, Log, listening
 from .messages import Sources, tidy, tidy_all
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
@@ -50,7 +50,9 @@ def load_plugins(backend: Backend, libraries: Sequence[str], folder: Path) -> No
             raise InputError(f"build.plugins: {library} does not load: {error}") from error
         # Older plugins register themselves as they load; newer ones wait to be asked.
         if hasattr(handle, "getCreators") or hasattr(handle, "getPluginCreators"):
-            backend.api.get_plugin_registry().load_library(path)
+            registry = backend.api.get_plugin_registry()
+            if registry.load_library(path) is None:
+                raise InputError(f"build.plugins: {backend} refuses {library}")
 
 
 def parse(backend: Backend, graph: Path) -> Parsed:
@@ -69,14 +71,14 @@ def parse(backend: Backend, graph: Path) -> Parsed:
     if not errors or any(error.code().name == "MODEL_DESERIALIZE_FAILED" for error in errors):
         notes = tuple(tidy_all(log.errors)[:2])
         raise InputError(Diagnostic(f"{graph.name} is not a whole ONNX graph", notes=notes, help="run `fix --force`"))
-    raise ConversionError(*dict.fromkeys(_rejection(parsed, error, log.errors) for error in errors))
+    raise ConversionError(*dict.fromkeys(_rejection(parsed, error, log) for error in errors))
 
 
-def _rejection(parsed: Parsed, error: Any, logged: list[str]) -> Diagnostic:
+def _rejection(parsed: Parsed, error: Any, log: Log) -> Diagnostic:
     name, operator, reason = error.node_name(), error.node_operator(), tidy(error.desc())
     if reason in ("", "false") or "lugin" in reason:
         reason = "it has no layer or plugin for this operator"
-    where = parsed.sources.of_name(name) or parsed.sources.first_in(reason, *logged)
+    where = parsed.sources.of_name(name) or parsed.sources.first_in(reason, "" if name else log.last_node)
     subject = f"{operator} node {name!r}" if name else operator or "the graph"
     return Diagnostic(
         f"{parsed.backend} rejects {subject}: {reason}",

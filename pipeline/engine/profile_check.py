@@ -130,13 +130,14 @@ def _problems(parsed: Parsed, analysis: _Analysis, reference: Reference) -> list
     for name, wanted in reference.output_shapes.items():
         if name not in analysis.shapes:
             problems.append(Diagnostic(f"the engine has no output {name!r}"))
-        elif not _agree(analysis.shapes[name], wanted):
+        elif not shapes_agree(analysis.shapes[name], wanted):
             message = f"TensorRT gives output {name!r} the shape {list(analysis.shapes[name])}, not {list(wanted)}"
             problems.append(Diagnostic(message, parsed.sources.of_name(name), help=_BAKED))
     return problems
 
 
-def _agree(got: Sequence[int], wanted: Sequence[int | None]) -> bool:
+def shapes_agree(got: Sequence[int], wanted: Sequence[int | None]) -> bool:
+    """A size that is negative or None depends on the data, and agrees with any."""
     pairs = zip(got, wanted, strict=False)
     return len(got) == len(wanted) and all(b is None or min(a, b) < 0 or a == b for a, b in pairs)
 

@@ -44,7 +44,6 @@ def _values_at_corners(size: int | str, profile: Profile) -> list[int]:
     return [int(evaluate(size, dict(zip(names, corner, strict=True)))) for corner in corners]
 
 
-def best_profile(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> int:
-    """The index of the narrowest profile that holds these sizes."""
-    holding = [i for i, p in enumerate(profiles) if all(sizes[name] in dim.sizes for name, dim in p.dims.items())]
-    return min(holding, key=lambda index: profiles[index].size_count)
+def holding(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> list[int]:
+    """The index of each profile that takes these sizes."""
+    return [i for i, each in enumerate(profiles) if all(sizes[name] in dim.sizes for name, dim in each.dims.items())]

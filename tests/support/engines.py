@@ -7,12 +7,36 @@ import onnx
 
 from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.config.build_section import BuildSettings
+from pth2trt.pipeline.digests import file_digest
+from pth2trt.pipeline.engine import check_engine
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph_runner import GraphRunner
+from pth2trt.pipeline.manifest import Artifact, Key, Manifest, Record
 from pth2trt.pipeline.probes import probe_sizes, random_feed
 from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.provenance import set_source
 from pth2trt.pipeline.references import ReferenceWriter
+from pth2trt.pipeline.stage_tasks import plain
+
+RELU = "g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"
+PRODUCTS = (
+    """g (float[n,64] x, float[64,64] w) => (float[n,64] y) { a = MatMul(x, w) b = Softmax(a) y = MatMul(b, w) }"""
+)
+PAIR = """g (float[n,3,h,8] left, float[n,3,h,8] right) => (float[n,3,h,8] difference, int64[n,h,8] channel) {
+    difference = Sub(left, right)
+    channel = ArgMax<axis=1, keepdims=0>(difference)
+}"""
+PAIR_DIMS = {"n": (1, 2, 4), "h": (4, 8, 16, 4)}
+POSITIVES = """g (float[1,n] x) => (float[1,m] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64 axis = {1}, float nought = {0}> {
+    positive = Greater(x, nought)
+    ones = Cast<to=7>(positive)
+    running = CumSum(ones, axis)
+    total = ReduceMax<keepdims=0>(running, one)
+    y = Slice(x, zero, total, one)
+}"""
+"""As many values as are positive: an output whose size depends on the data."""
+FIRST_FEW = "g (float[n] x, int64[1] k) => (float[m] y) <int64[1] zero = {0}> { y = Slice(x, zero, k, zero) }"
 
 
 @dataclass
@@ -26,6 +50,25 @@ class Case:
         settings = BuildSettings(**settings)
         folder = self.graph.parent
         return build_engine(self.graph, self.engine, precision, self.profile, settings, self.references, folder)
+
+    def check_engine(self, result, graph=None, precision="fp32", **settings):
+        graph, settings = graph or self.graph, BuildSettings(**settings)
+        return check_engine(self.engine, graph, precision, self.profile, settings, self.references, result.runtime)
+
+    def output_folder(self, structure=None, name="net", **settings):
+        """Build, and write the manifest that `pth2trt run` would."""
+        folder, outputs = self.graph.parent, [_spec(value, None) for value in onnx.load(self.graph).graph.output]
+        manifest = Manifest(name, self.profile.inputs, self.profile.dims, {"build": settings})
+        details = plain(self.build(**settings))
+        self.engine = self.engine.rename(folder / manifest.engine_file("fp32"))
+        self.graph = self.graph.rename(folder / manifest.graph_file("fp32"))
+        self.references = self.references.rename(folder / manifest.references_file)
+        exported = {"outputs": plain(outputs), "structure": structure or {"tensor": outputs[0].name}}
+        built = {self.engine.name: Artifact(file_digest(self.engine), self.engine.stat().st_size)}
+        manifest = manifest.with_stage("export", Record(Key({}, {}, {}), {}, {}, (), exported, ()))
+        manifest = manifest.with_stage("build.fp32", Record(Key({}, {}, {}), {}, built, (), details, ()))
+        (folder / manifest.file).write_text(manifest.text())
+        return folder
 
 
 def parse_graph(text):

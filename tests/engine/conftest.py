@@ -1,0 +1,17 @@
+import pytest
+
+from pth2trt.pipeline import trt
+from pth2trt.pipeline.gpu import find_gpu
+
+
+@pytest.fixture
+def on_rtx():
+    """For tests of what TensorRT-RTX takes and says. One process loads one backend."""
+    if trt.choose_backend("auto") != trt.RTX:
+        pytest.skip("this machine builds with classic TensorRT")
+
+
+@pytest.fixture
+def no_gpu():
+    if find_gpu():
+        pytest.skip("needs a machine with no GPU")

@@ -1,0 +1,119 @@
+"""The `engine` check. What needs a GPU is marked."""
+
+from dataclasses import replace
+
+import onnx
+import pytest
+from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, PRODUCTS, RELU, make_case, parse_graph
+
+from pth2trt.pipeline.engine import target
+from pth2trt.pipeline.engine.target import Runtime, loading, obstacle
+from pth2trt.pipeline.errors import ConversionError, MachineError
+from pth2trt.pipeline.gpu import Gpu
+from pth2trt.pipeline.references import ReferenceWriter, load_references
+
+DAMAGES = {
+    "empty": lambda plan: b"",
+    "cut short": lambda plan: plan[: len(plan) // 2],
+    "one byte short": lambda plan: plan[:-1],
+    "not an engine": lambda plan: b"<html>" * 1000,
+    "no header": lambda plan: bytes(64) + plan[64:],
+}
+HALVES = """g (float[n,64] x) => (float[n,64] y) {
+    half = Cast<to=10>(x) soft = Softmax(half) product = Mul(soft, half) y = Cast<to=1>(product)
+}"""
+
+
+def test_with_no_gpu_it_does_not_read_as_passed(tmp_path, no_gpu):
+    case = make_case(tmp_path, RELU, n=(1, 2, 4))
+    check = case.check_engine(case.build())
+    assert check.status == "not_run" and check.summary.startswith("no GPU: ")
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_engine_fails_with_or_without_a_gpu(tmp_path, damage):
+    case = make_case(tmp_path, RELU, n=(1, 2, 4))
+    result = case.build()
+    case.engine.write_bytes(DAMAGES[damage](case.engine.read_bytes()))
+    check = case.check_engine(result)
+    assert check.status == "failed" and "net.engine" in check.summary
+
+
+@pytest.fixture
+def on_an_l4(monkeypatch):
+    monkeypatch.setattr(target, "find_gpu", lambda: Gpu("NVIDIA L4", "8.9", 24 << 30, "13.0"))
+    monkeypatch.setattr(target, "is_installed", lambda backend: True)
+    monkeypatch.setattr(target, "installed_version", lambda backend: "10.16.1.11")
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({}, None),
+        ({"compute_capabilities": ("8.0+",)}, None),
+        ({"compute_capabilities": ("8.7",)}, "for compute capability 8.7, not for NVIDIA L4"),
+        ({"compute_capabilities": ("12.0+",)}, "not for NVIDIA L4"),
+        ({"version": "10.3.0"}, "built by TensorRT 10.3.0, and this machine has 10.16.1.11"),
+        ({"version": "10.3.0", "version_compatible": True}, None),
+        ({"version": "11.0.0", "version_compatible": True}, "built by TensorRT 11.0.0"),
+    ],
+)
+def test_another_release_or_gpu_is_explained_before_loading(on_an_l4, changes, reason):
+    found = obstacle(replace(Runtime("tensorrt", "10.16.1.11", ("8.9",)), **changes))
+    assert reason in found.message if reason else found is None
+
+
+@pytest.mark.parametrize(("listed", "blamed"), [("8.9", ConversionError), ("8.6", MachineError)])
+def test_a_refusal_by_rtx_is_the_machines_fault_only_on_a_gpu_that_it_does_not_list(on_an_l4, listed, blamed):
+    with pytest.raises(blamed, match="cannot load"), loading(Runtime("tensorrt-rtx", "10.16.1", (listed,))):
+        raise ConversionError("cannot load it")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("text", "precision", "options"),
+    [
+        (PRODUCTS, "fp32", {"n": (1, 5, 80)}),
+        (PAIR, "fp32", PAIR_DIMS),
+        (POSITIVES, "fp32", {"n": (1, 50, 800)}),
+        (POSITIVES, "fp32", {"n": (4, 50, 800), "ranges": {"x": (-2, -1)}}),
+        (FIRST_FEW, "fp32", {"n": (4, 5, 8), "ranges": {"k": (1, 3)}}),
+        (RELU, "fp32", {"n": (0, 2, 4)}),
+        ("g (float x) => (float y) { y = Neg(x) }", "fp32", {}),
+        ("g (double[4] x, bool[4] unused) => (double[4] y) { y = Neg(x) }", "fp32", {}),
+        (HALVES, "fp16", {"n": (1, 5, 80)}),
+    ],
+    ids=["products", "pair", "data-sized", "empty result", "shape input", "empty input", "scalar", "double", "half"],
+)
+def test_an_engine_agrees_with_its_graph(tmp_path, text, precision, options):
+    case = make_case(tmp_path, text, **options)
+    check = case.check_engine(case.build(precision), precision=precision)
+    assert check.status == "passed", check.summary
+
+
+@pytest.mark.gpu
+def test_each_profile_is_run(tmp_path):
+    case, profiles = make_case(tmp_path, PRODUCTS, n=(1, 5, 80)), [{"n": {"min": 1, "opt": 1, "max": 5}}]
+    check = case.check_engine(case.build(profiles=profiles), profiles=profiles)
+    assert check.status == "passed", check.summary
+
+
+@pytest.mark.gpu
+def test_an_engine_of_another_graph_fails(tmp_path):
+    case = make_case(tmp_path, RELU, n=(1, 2, 4))
+    onnx.save(parse_graph(RELU.replace("Relu", "Abs")), tmp_path / "other.onnx")
+    check = case.check_engine(case.build(), tmp_path / "other.onnx")
+    assert check.status == "failed" and "output 'y'" in check.summary
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("rows", "status"), [(100, "passed"), (99, "failed")])
+def test_a_size_with_no_stored_values_is_still_run(tmp_path, rows, status):
+    case = make_case(tmp_path, RELU, n=(1, 2, 100))
+    result, first = case.build(), load_references(case.references)[0]
+    inputs, outputs = first.inputs(), first.outputs()
+    with ReferenceWriter(case.references) as writer:
+        writer.add(first.sizes, "random", inputs, outputs)
+        writer.add_shapes({"n": 100}, {"y": (rows, 4)})
+    check = case.check_engine(result)
+    assert (check.status, check.figures["checked_by_shape_alone"]) == (status, 1)
