@@ -28,9 +28,7 @@ def scatter_to_slices(node: Node, op: Builder) -> Replacement:
     block, update = found
     if any(run.count == 0 for run in block.values()):
         return base
-    # The exporter moves the written axis to the front and back again: work where it is moved back to.
-    users = node.outputs[0].users
-    perm = permutation(users[0]) if len(users) == 1 and users[0].op == "Transpose" else list(range(base.rank))
+    perm = _way_back(node)
     base, update = transposed(op, base, perm), transposed(op, update, perm)
     block = {perm.index(axis): run for axis, run in block.items()}
     for axis, run in block.items():
@@ -45,15 +43,34 @@ def scatter_to_slices(node: Node, op: Builder) -> Replacement:
         for axis, run in block.items():
             old = read(op, old, axis, run)
         update = op.call(reduction, old, update)
-    elif _is_read_from(update, base, block):
+    elif _is_read_from(update, base, block) or op.context.memo.get(("written", base)) == (block, update):
         return node.inputs[0]
-    return transposed(op, write(op, base, block, update), inverse(perm))
+    result = write(op, base, block, update)
+    op.context.memo["written", result] = (block, update)
+    return transposed(op, result, inverse(perm))
+
+
+def _way_back(node: Node) -> list[int]:
+    """The exporter moves the written axis to the front for ScatterND, and back again. The write is made back there."""
+    users = node.outputs[0].users
+    base, _, update = node.inputs
+    # The Transpose of a constant or of a fill has been folded by now.
+    folded = base.is_constant or base.fill is not None
+    moved = base.made_by("Transpose") or (folded and (update.made_by("Transpose") or update.fill is not None))
+    if node.op == "ScatterND" and moved and len(users) == 1 and users[0].op == "Transpose":
+        return permutation(users[0])
+    return list(range(base.rank))
 
 
 def _is_read_from(update: Value, base: Value, block: Block) -> bool:
     """`y[a:b] += v` is exported as a write, and then a second write of what the first left there."""
     node = update.made_by("Slice")
-    return node is not None and node.inputs[0] is base and slice_runs(node) == block
+    sources = [base]
+    if (prefix := base.made_by("Slice")) and all(
+        (run.start, run.step) == (0, 1) for run in slice_runs(prefix).values()
+    ):
+        sources.append(prefix.inputs[0])
+    return node is not None and node.inputs[0] in sources and slice_runs(node) == block
 
 
 def _block_of_nd(node: Node, op: Builder) -> tuple[Block, Value] | None:
