@@ -143,7 +143,7 @@ def _lines(found: survey.Findings, file_name: str) -> Iterator[str]:
     yield line("inputs", "\ninputs:", "a name in a shape is a dynamic size; `range: [low, high]` bounds the probes")
     yield from (f"  {_flow(name)}: {_flow(entry)}" for name, entry in found.inputs.items())
     if found.dims:
-        yield "\ndims:  # the engine is checked from min to max, and tuned for opt; `step: 32` keeps only every 32nd size"
+        yield "\ndims:  # the engine is checked from min to max, and tuned for opt; `step: 32` allows every 32nd size"
         yield from (f"  {name}: {_flow(dim)}" for name, dim in found.dims.items())
     else:
         yield "\n# For a size that varies, put a name in the shape, and its range here:"

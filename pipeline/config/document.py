@@ -78,8 +78,9 @@ def _read_text(path: Path) -> str:
         text = raw.decode(encoding)
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
-    # Text copied from a web page brings no-break and zero-width spaces, which look like nothing at all.
-    return re.sub(r"\r\n?", "\n", text).translate({0xA0: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a")
+    # Text copied from a web page brings Markdown fences, and no-break and zero-width spaces that cannot be seen.
+    text = re.sub(r"(?m)^```\w* *$", "", re.sub(r"\r\n?", "\n", text))
+    return text.translate({0xA0: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a")
 
 
 def _syntax_error(document: Document, error: yaml.YAMLError) -> Diagnostic:

@@ -124,7 +124,7 @@ def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) ->
 
 
 def _other_slips(document: Document, name: str, needs_model: bool) -> Iterator[Diagnostic]:
-    if not name.isprintable() or re.search(r"[/\\]|^\.*$", name) or len(name.encode()) > 128:
+    if re.search(r"[/\\\x00-\x1f\x7f-\x9f]|^\.*$", name) or len(name.encode(errors="replace")) > 128:
         advice = "set `name` to a short word with no slash"
         yield Diagnostic(f"{name[:80]!r} cannot be the stem of a file name", document.where("name"), help=advice)
     model = document.value.get("model") or {}

@@ -44,7 +44,8 @@ def _as_written(name: str, section: Schema) -> Schema:
     properties = {}
     for key, value in section.get("properties", {}).items():
         forms = list(_SHORT_FORMS.get(f"{name}.{key}", []))
-        forms += [value["items"]] if value.get("items") and key != "shape" else []
+        item = value.get("items")
+        forms += [item] if item and item.get("type") != "object" and key != "shape" else []
         forms += [{"type": "null"}] if "$ref" in value else []
         properties[key] = _or(value, forms)
     return _or({**section, "properties": properties}, _SHORT_FORMS.get(name, []))

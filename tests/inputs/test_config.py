@@ -71,6 +71,7 @@ def test_a_mapping_reads_as_a_file_does(tmp_path):
         lambda text: text.encode("utf-16"),
         lambda text: ("# für Jetson\n" + text).encode("cp1252"),
         lambda text: text.replace("  ", "\xa0\xa0"),
+        lambda text: f"```yaml\n{text}```\n",
         lambda text: f"---\n{text}...\n---\n",
     ],
 )

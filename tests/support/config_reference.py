@@ -1,0 +1,62 @@
+"""Writes docs/pth2trt.schema.json and the key tables of docs/config.md: python tests/support/config_reference.py"""
+
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from pth2trt.pipeline.config.base import Section, alternatives
+from pth2trt.pipeline.config.schema import json_schema
+from pth2trt.pipeline.config.slips import sections
+
+DOCS = Path(__file__).parents[2] / "docs"
+SCHEMA, PAGE = DOCS / "pth2trt.schema.json", DOCS / "config.md"
+NAMES = {int: "integer", float: "number", str: "text", bool: "boolean", Any: "any value"}
+
+
+def type_text(annotation):
+    texts = []
+    for kind in alternatives(annotation):
+        if get_origin(kind) is Literal:
+            texts.append(", ".join(f"`{choice}`" for choice in get_args(kind)))
+        elif get_origin(kind) is tuple:
+            texts.append(f"list of {type_text(get_args(kind)[0])}")
+        elif get_origin(kind) is dict or (isinstance(kind, type) and issubclass(kind, Section)):
+            texts.append("mapping")
+        elif kind is not type(None):
+            texts.append(NAMES[kind])
+    return " or ".join(dict.fromkeys(texts)).replace("integer or number", "number")
+
+
+def default_text(field):
+    if field.is_required():
+        return "required"
+    if field.default_factory or field.default in (None, ()):
+        return ""
+    return f"`{json.dumps(field.default).replace(chr(34), '')}`"
+
+
+def table(top):
+    """One section's keys, with those of the sections inside it."""
+    rows = ["| key | type | default | meaning |", "|---|---|---|---|"]
+    for prefix, section in sections():
+        if prefix.partition(".")[0] == top:
+            for name, field in section.model_fields.items():
+                meaning = " ".join((field.description or "").split()).replace("|", "\\|")
+                key = f"{prefix}{name}".removeprefix(f"{top}.").removeprefix("NAME.")
+                rows.append(f"| `{key}` | {type_text(field.annotation)} | {default_text(field)} | {meaning} |")
+    return "\n".join(rows)
+
+
+def page():
+    tables = re.compile(r"(<!-- keys: ?(\w*) -->\n)(\|.*\n)*")
+    return tables.sub(lambda found: f"{found[1]}{table(found[2])}\n", PAGE.read_text(encoding="utf-8"))
+
+
+def schema():
+    return json.dumps(json_schema(), indent=1, sort_keys=True) + "\n"
+
+
+if __name__ == "__main__":
+    SCHEMA.write_text(schema(), encoding="utf-8")
+    PAGE.write_text(page(), encoding="utf-8")
