@@ -32,6 +32,8 @@ TARGETS = {"portable": EVERY, "tensorrt": CLASSIC, "tensorrt-rtx": RTX}
 
 MAX_RANK = 8
 MAX_TOP_K = 3840
+MAX_NMS_BOXES = 5000
+"""INMSLayer's documented limit. It drops the other boxes without a message."""
 MAX_POOL_WINDOW = {1: 99_999, 2: 99_999, 3: 99_999_999}
 """Elements, by the number of pooled axes."""
 NARROW_TYPES = frozenset({"uint8", "int8", "int16", "uint16", "uint32", "uint64"})
@@ -199,6 +201,11 @@ def _lacks_axes(node: Node) -> bool:
     return node.input(3) is None and node.inputs[1].shape != (node.inputs[0].rank,)
 
 
+def _too_many_boxes(node: Node) -> bool:
+    _, classes, boxes = node.inputs[1].shape
+    return node.body.region.bounds(classes * boxes)[1] > MAX_NMS_BOXES
+
+
 def _top_k_too_large(node: Node) -> bool:
     k = node.inputs[1].sizes
     return k is None or node.body.region.bounds(k[0])[1] > MAX_TOP_K
@@ -226,6 +233,7 @@ LIMITS = (
     Limit("Attention", RTX, "does not build {op} in fp32, and crashes when its inputs are one tensor"),
     Limit("GroupNormalization", OLDEST, "reads the scale of {op} by group, not by channel"),
     # Selection
+    Limit("NonMaxSuppression", CLASSIC, f"may look at only the best {MAX_NMS_BOXES} boxes in {{op}}", _too_many_boxes),
     Limit("ScatterElements", RTX, "has no {op} with a reduction", _reduces),
     Limit("ScatterND", EVERY, "has no {op} with a reduction", _reduces),
     Limit("ScatterND", OLDEST, "rejects the reduction attribute of {op}", lambda n: "reduction" in n.attrs),

@@ -1,3 +1,24 @@
-from ...rule import Rule
+"""Sizes that depend on the data, sorting, scatters that reduce, and the operators of detectors."""
 
-RULES: tuple[Rule, ...] = ()
+from ...rule import Rule
+from .nonzero import compress, nonzero
+from .padding import fixed_size
+from .roi_align import roi_align
+from .scatter_reduce import scatter_reduce
+from .sizes_from_data import open_if, size_from_data
+from .suppression import non_max_suppression
+from .top_k import stable_sort
+from .unique import unique
+
+RULES: tuple[Rule, ...] = (
+    fixed_size,
+    nonzero,
+    compress,
+    unique,
+    non_max_suppression,
+    roi_align,
+    scatter_reduce,
+    stable_sort,
+    size_from_data,
+    open_if,
+)

@@ -1,0 +1,99 @@
+"""Where TensorRT lets a size depend on the values of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...ir import SMALL
+from ...rule import Body, Builder, Node, Replacement, Value, rule
+from ...sizes import product
+
+SIZE_OPERANDS = {
+    "ConstantOfShape": (0,),
+    "Expand": (1,),
+    "Pad": (1,),
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Slice": (1, 2),
+    "Split": (1,),
+    "Tile": (1,),
+    "TopK": (1,),
+}
+_COUNTING = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
+
+
+def _origins(value: Value, stop_at: tuple[str, ...] = ()) -> Iterator[Value]:
+    """Goes back through small tensors, as TensorRT does for a size, to those that are neither shapes nor constants."""
+    waiting, seen = [value], {value}
+    while waiting:
+        value = waiting.pop()
+        if value.is_constant or not value.name or value.made_by("Shape", "Size", *stop_at):
+            continue
+        node = value.producer
+        if node is None or node.bodies or not _is_small(value):
+            yield value
+        else:
+            waiting += [source for source in dict.fromkeys(node.inputs) if source not in seen]
+            seen.update(node.inputs)
+
+
+def _is_small(value: Value) -> bool:
+    size = None if value.facts.shape is None else product(value.shape)
+    return isinstance(size, int) and size <= SMALL
+
+
+def _size_operands(node: Node) -> dict[int, Value]:
+    return {index: value for index in SIZE_OPERANDS.get(node.op, ()) if (value := node.input(index))}
+
+
+def takes_size_from_data(node: Node, op: Builder) -> bool:
+    if not any(op.data_dependent(output) for output in node.outputs):
+        return False
+    return node.op in _COUNTING or any(next(_origins(value), None) for value in _size_operands(node).values())
+
+
+@rule(*SIZE_OPERANDS, phase="finish")
+def size_from_data(node: Node, op: Builder) -> Replacement:
+    """Lets a size be computed from the values of a small input, or of an If.
+
+    TensorRT works such a size out on the host, and so demands the input's values in the profile, or fails on a float.
+    It cannot do that with a CumSum, so one over a single element moves the work to the GPU.
+
+        Range(0, ReduceSum(x[7]))  ->  Range(0, CumSum(ReduceSum(x)))
+    """
+    if node.body.owner or not any(op.data_dependent(output) for output in node.outputs):
+        return None
+    inputs = list(node.inputs)
+    for index, value in _size_operands(node).items():
+        origins = _origins(value, stop_at=("CumSum",))
+        if any(origin.made_by("If") or (origin.producer is None and _is_small(origin)) for origin in origins):
+            inputs[index] = op.Squeeze(op.CumSum(op.Unsqueeze(value, [0]), 0), [0])
+            op.assume(inputs[index], bounds=value.facts.span)  # type: ignore[arg-type]
+    return None if inputs == node.inputs else op.copy(node, inputs)
+
+
+@rule("If", phase="finish")
+def open_if(node: Node, op: Builder) -> Replacement:
+    """Takes apart an If whose branches hold what TensorRT builds only at the top level.
+
+    That is a size that depends on the data, and on TensorRT-RTX a Loop with a condition or several carried values.
+    Both branches then always run, and the If only chooses between their results.
+
+        If(c, NonZero(a), NonZero(b))  ->  x = NonZero(a), y = NonZero(b), If(c, x, y)
+    """
+    branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
+    misplaced = [any(_needs_top_level(inner, op) for inner in branch.walk()) for branch in branches]
+    if not any(misplaced):
+        return None
+    moved = {branch: op.inline(branch) for branch, move in zip(branches, misplaced, strict=True) if move}
+
+    def results(op: Builder, branch: Body) -> list[Value]:
+        return [op.Identity(value) for value in moved[branch]] if branch in moved else op.inline(branch)
+
+    return op.branch(node.inputs[0], lambda op: results(op, branches[0]), lambda op: results(op, branches[1]))
+
+
+def _needs_top_level(node: Node, op: Builder) -> bool:
+    if node.op == "Loop":
+        return op.target != "tensorrt" and (node.input(1) is not None or len(node.inputs) > 3)
+    return takes_size_from_data(node, op)

@@ -1,0 +1,90 @@
+"""A stable sort of any length, for rules to build on: `sort_order`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...capabilities import MAX_TOP_K
+from ...rule import Builder, Size, Value
+from ...sizes import product
+from .blocks import count_true, extended, extreme, is_float, positions, starts_of_runs
+
+ANY_TIE_ORDER = "any-tie-order"
+"""Marks a TopK whose users do not mind how it orders equal values."""
+
+_POWERS = 1 << np.arange(30, dtype=np.int64)
+_STEPS = [(1 << step, step == stage) for stage in range(len(_POWERS)) for step in range(stage, -1, -1)]
+"""A bitonic network: how far each step compares, and whether it mirrors its blocks instead of shifting them."""
+
+
+def sort_order(op: Builder, keys: Value, descending: bool = False) -> Value:
+    """The int64 indices that sort the last axis. Equal keys keep their order, and NaN is the largest, as in PyTorch.
+
+    Up to 3840 keys it takes two TopK. Past that it is a Loop of about log²(n) / 2 passes, in memory linear in n.
+    """
+    length = keys.shape[-1]
+    rows = op.reshape(keys, [product(keys.shape[:-1]), length])
+    if rows.dtype.kind == "b" or (rows.dtype.kind in "iu" and rows.dtype.itemsize < 4):
+        rows = op.cast(rows, np.int32)
+    may_be_empty = op.bounds(length)[0] < 1
+    if may_be_empty:
+        rows = extended(op, rows, 1, 1, extreme(rows.dtype, not descending))
+    width = rows.shape[1]
+    rows, tags = _tagged(op, rows, length, descending)
+    sort = _by_top_k if op.bounds(width)[1] <= MAX_TOP_K else _by_network
+    order = op.Mod(op.cast(sort(op, rows, tags, descending), np.int64), width)
+    order = op.reshape(op.slice(order, 1, 0, length) if may_be_empty else order, keys.shape)
+    return op.assume(order, bounds=(0, op.maximum(length - 1, 0)))
+
+
+def top_k(op: Builder, x: Value, k: Size, largest: bool) -> list[Value]:
+    """A TopK on the last axis that stays as it is."""
+    outputs = op.multi("TopK", 2, x, [k], axis=x.rank - 1, largest=int(largest))
+    op.nodes[-1].marks.add(ANY_TIE_ORDER)
+    return outputs
+
+
+def _tagged(op: Builder, rows: Value, length: Size, descending: bool) -> tuple[Value, Value]:
+    """Keys with no NaN, and distinct tags that decide between equal keys. Modulo the width, a tag is the position."""
+    width = rows.shape[1]
+    place = positions(op, width, np.int32)
+    if not is_float(rows.dtype):
+        return rows, op.Expand(place, list(rows.shape))
+    missing = op.IsNaN(rows)
+    later = op.Or(op.Not(missing) if descending else missing, op.GreaterOrEqual(place, length))
+    return op.Where(missing, np.inf, rows), op.Where(later, op.Add(place, width), place)
+
+
+def _by_top_k(op: Builder, rows: Value, tags: Value, descending: bool) -> Value:
+    """TensorRT orders ties as it likes, so a second TopK orders each run of equal keys by tag."""
+    width = rows.shape[1]
+    ordered, indices = top_k(op, rows, width, descending)
+    run = op.CumSum(op.cast(starts_of_runs(op, ordered), np.int32), 1)
+    return top_k(op, op.Add(op.Mul(run, 2 * width), op.GatherElements(tags, indices, axis=1)), width, False)[0]
+
+
+def _by_network(op: Builder, rows: Value, tags: Value, descending: bool) -> Value:
+    """Every comparison puts the earlier key at the lower position, so pairs that reach past the end are skipped."""
+    place = positions(op, rows.shape[1], np.int32)
+    width = op.cast(op.size(rows.shape[1]), np.int32)
+    stages = op.cast(count_true(op, op.Less(_POWERS, op.size(rows.shape[1]))), np.int64)
+    distances, mirrors = (op.constant(column, np.int32) for column in zip(*_STEPS, strict=True))
+
+    def compare(op: Builder, step: Value, keys: Value, tags: Value) -> tuple[None, list[Value], list[Value]]:
+        distance = op.Gather(distances, step)
+        block = op.Mul(distance, 2)
+        within = op.Mod(place, block)
+        is_lower = op.Less(within, distance)
+        shifted = op.Where(is_lower, distance, op.Neg(distance))
+        mirrored = op.Sub(op.Sub(block, 1), op.Mul(within, 2))
+        partner = op.Add(place, op.Where(op.Equal(op.Gather(mirrors, step), 1), mirrored, shifted))
+        partner = op.Where(op.Less(partner, width), partner, place)
+        other_keys, other_tags = op.Gather(keys, partner, axis=1), op.Gather(tags, partner, axis=1)
+        comes_first = op.Or(
+            op.call("Greater" if descending else "Less", other_keys, keys),
+            op.And(op.Equal(other_keys, keys), op.Less(other_tags, tags)),
+        )
+        stays = op.Xor(comes_first, is_lower)
+        return None, [op.Where(stays, keys, other_keys), op.Where(stays, tags, other_tags)], []
+
+    return op.loop(op.Div(op.Mul(stages, op.Add(stages, 1)), 2), None, [rows, tags], compare)[1]
