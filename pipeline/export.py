@@ -33,12 +33,14 @@ class ExportResult:
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
     """This runs the user's code. It raises ConversionError rather than write a graph that is wrong on a probe."""
     from .capture.interface_report import output_specs, refuse_static_dimensions
+    from .capture.padded_outputs import pad_outputs
 
     with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
         captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
         refuse_static_dimensions(probes, captured)
         error = max(captured.candidate.compare(probe).error for probe in probes.answered)
         captured.candidate.promote()
+    structure = pad_outputs(graph, probes, structure, config)
     probes.write(references)
     evidence = captured.evidence
     return ExportResult(

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, PositiveInt
 
 from .base import Section
 
@@ -18,5 +18,7 @@ class ExportSettings(Section):
     """How many sides of Python branches may be exported and joined into one graph."""
     lowerings: tuple[str, ...] = ()
     """Lowerings of your own, each `FILE.py:NAME` or `package.module:NAME`."""
+    pad_outputs: PositiveInt | dict[str, PositiveInt] | None = None
+    """Rows to pad outputs of a data-dependent size to, for all or by name. Each gains an output `<name>_count`."""
     timeout: float = Field(3600, gt=0)
     """Seconds that the export may take."""
