@@ -27,7 +27,9 @@ def _describe(node: Node, reason: str, driver: Driver, disabled: Sequence[Rule])
     reasons = {name: decline for name, decline in declined.items() if name in meant}
     notes = [f"the rule `{name}` does not apply: {decline.reason}" for name, decline in reasons.items()]
     notes += [
-        f"the rule `{rule.name}` is switched off by fix.disable" for rule in disabled if node.op in rule.operators
+        f"the rule `{rule.name}` is switched off by fix.disable"
+        for rule in disabled
+        if node.full_name in rule.operators
     ]
     if node.source is None:
         notes.append(f"the node is {node.name!r}")

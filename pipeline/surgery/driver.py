@@ -77,7 +77,7 @@ class Driver:
         return len(self.steps) > before
 
     def _rewrite(self, node: Node) -> list[Node] | None:
-        operator = f"{node.domain}::{node.op}" if node.domain else node.op
+        operator = node.full_name
         if operator not in self._by_operator:
             self._by_operator[operator] = [r for r in self._active if operator in r.operators or "*" in r.operators]
         self.declined.pop(node, None)

@@ -196,6 +196,11 @@ class Node(gs.Node):  # type: ignore[misc]
         return self.outputs[index] if index < len(self.outputs) and self.outputs[index].users else None
 
     @property
+    def full_name(self) -> str:
+        """The operator, with its domain unless that is the standard one."""
+        return f"{self.domain}::{self.op}" if self.domain else self.op
+
+    @property
     def source(self) -> SourceLine | None:
         return decode(self.metadata[SOURCE_KEY]) if SOURCE_KEY in self.metadata else None
 

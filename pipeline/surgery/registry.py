@@ -31,6 +31,6 @@ def _load(spec: str, folder: Path) -> list[Rule]:
     found = resolve(spec, folder)
     rules = list(found) if isinstance(found, (tuple, list)) else [found]
     if not all(isinstance(rule, Rule) for rule in rules):
-        advice = 'put @rule("Operator") above the function; `rule` comes from pth2trt.extend'
+        advice = 'put @rule("Operator") above the function; `rule` comes from pth2trt'
         raise InputError(Diagnostic(f"fix.rules: `{spec}` is not a rule or a list of rules", help=advice))
     return rules

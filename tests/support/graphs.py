@@ -37,7 +37,7 @@ class Fixed:
 
 def parse(text, opset=20, constants=None):
     """Node number N (from 1, bodies included) comes from line N of net.py."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1]> {text}')
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1, "acme": 1]> {text}')
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in (constants or {}).items())
     for number, node in enumerate(all_nodes(model.graph), 1):
         node.name = node.name or f"node_{number}"

@@ -37,7 +37,7 @@ def batch_shifted_slices(node: Node, op: Builder) -> Replacement:
     lays the shifts along a new axis and the body runs once. The body may hold element-wise operators, and reductions,
     reshapes and Concats of the axes before the shifted one. The shifts are taken in groups of at most 256 MB.
 
-        Concat(pad(mean(left[..., d:] * right[..., :-d])) for d in ...)  ->  Where(inside, mean(left * Gather(right)), 0)
+        Concat(pad(mean(a[..., d:] * b[..., :-d])) for d in ...)  ->  Where(inside, mean(a * Gather(b)), 0)
     """
     axis = node.attrs["axis"] % node.outputs[0].rank
     if len(node.inputs) < FEWEST or node.outputs[0].dtype.kind != "f" or is_inner(node.outputs[0], axis):
