@@ -126,7 +126,8 @@ class Driver:
         op.discard()
         remove_unused(old.producer for old in pairs)
         heir = next(iter(pairs.values())).producer
-        if node.removed and heir in built and heir:
+        # A copy of a node keeps that node's name; anything else that takes the root's place takes the root's.
+        if heir and node.removed and heir in built and "~" in heir.name:
             heir.name = node.name
 
 
