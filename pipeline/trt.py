@@ -114,13 +114,12 @@ _listeners: list[Log] = []
 
 
 def load_backend(name: BackendName) -> Backend:
-    """Call this before importing `polygraphy.backend.trt`, which binds to one backend for good."""
+    """The two backends export the same symbols, so a process keeps to the first that it loads."""
     if not _loaded:
         api = _import(_installed(name))
         if name == CLASSIC and version_numbers(api.__version__) < OLDEST_CLASSIC:
             raise MachineError(Diagnostic(f"TensorRT {api.__version__} is older than 10.3", help=_INSTALL[CLASSIC]))
         _loaded.append(Backend(name, api, _make_logger(api)))
-        _bind_polygraphy(_loaded[0])
     if _loaded[0].name != name:
         raise MachineError(f"this process has loaded {_loaded[0]}, and cannot load {TITLES[name]} beside it")
     return _loaded[0]
@@ -152,7 +151,8 @@ def _make_logger(api: Any) -> Any:
     return Logger()
 
 
-def _bind_polygraphy(backend: Backend) -> None:
+def bind_polygraphy(backend: Backend) -> None:
+    """Call this before importing `polygraphy.backend.trt`, which takes its backend as it is imported."""
     from polygraphy import config
     from polygraphy.logger import G_LOGGER
 

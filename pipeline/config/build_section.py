@@ -20,8 +20,11 @@ class Tuning(Section):
     """Part of a dimension's range, and the size in it to tune for."""
 
     min: int = Field(ge=0)
+    """The smallest size that this profile takes."""
     opt: int = Field(ge=0)
+    """The size that its kernels are chosen for."""
     max: int = Field(ge=0)
+    """The largest size that it takes."""
 
 
 class BuildSettings(Section):

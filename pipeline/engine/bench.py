@@ -93,7 +93,8 @@ def bench(
         remedy = "copy the output folder to a machine that has one, and run `pth2trt bench` on it there"
         raise MachineError(Diagnostic(f"timing an engine needs a GPU, and {why_no_gpu()}", help=remedy))
     chosen = list(precisions or manifest.engine_precisions or [manifest.engine(folder).precision])
-    probes, timings, by_line = _probes(folder, manifest), [], {}
+    probes, by_line = _probes(folder, manifest), {}
+    timings: list[Timing] = []
     for precision in chosen:
         session = open_session(folder, manifest, precision, tuned=True)
         for probe in probes:

@@ -62,7 +62,8 @@ class DoctorResult:
 
 
 def doctor() -> DoctorResult:
-    machine, errors = _survey(), []
+    machine = _survey()
+    errors: list[Diagnostic] = []
     export = "torch" in machine.packages
     abilities = {
         "export": f"with torch {machine.packages['torch']}" if export else "only from ONNX: torch is not installed",

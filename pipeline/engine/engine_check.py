@@ -33,19 +33,22 @@ def check_engine(
     settings: BuildSettings,
     references: Path,
     runtime: Runtime | dict[str, Any],
-    folder: Path = Path(),
-    verify: VerifySettings | None = None,
+    folder: Path,
+    verify: VerifySettings,
 ) -> Check:
     """`graph` is the one that the engine was built from. Not run where this machine cannot load the engine."""
     needs = runtime if isinstance(runtime, Runtime) else Runtime.from_json(runtime)
     try:
         _, context = open_engine(engine, needs, settings, folder)
+        trt.bind_polygraphy(trt.load_backend(needs.backend))
         profiles = all_profiles(profile, settings.profiles)
         # TF32 keeps as many bits as fp16.
         standard = "fp16" if settings.tf32 and precision == "fp32" else precision
-        return _compare(context, graph, precision, standard, profiles, references, verify or VerifySettings())
+        return _compare(context, graph, precision, standard, profiles, references, verify)
     except MachineError as error:
-        return Check("engine", precision, "not_run", error.diagnostics[0].message)
+        # With a GPU at hand, the user will want to know what would make the check run.
+        remedies = error.diagnostics if find_gpu() else ()
+        return Check("engine", precision, "not_run", error.diagnostics[0].message, warnings=remedies)
     except ConversionError as error:
         return Check("engine", precision, "failed", error.diagnostics[0].message, errors=error.diagnostics)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConversionError, Diagnostic, InputError
-from ..trt import Backend, Log, listening
+from ..trt import Backend, Log, bind_polygraphy, listening
 from .messages import Sources, tidy, tidy_all
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
@@ -57,6 +57,7 @@ def load_plugins(backend: Backend, libraries: Sequence[str], folder: Path) -> No
 
 def parse(backend: Backend, graph: Path) -> Parsed:
     """Raises ConversionError with every node that the parser rejects."""
+    bind_polygraphy(backend)
     from polygraphy.backend.trt import create_network
 
     with listening() as log:

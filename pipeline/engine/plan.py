@@ -76,17 +76,16 @@ def _create_context(backend: trt.Backend, loaded: Any, tuned: bool) -> Any:
 
 
 def _deserialize(backend: trt.Backend, engine: Path, settings: BuildSettings) -> Any:
-    from polygraphy.backend.trt import engine_from_bytes
-    from polygraphy.exception import PolygraphyException
-
     with trt.listening() as log:
         runtime = backend.api.Runtime(backend.logger)
+        if settings.version_compatible:
+            # Such an engine carries its own runtime. Polygraphy's loader would let every engine run host code.
+            runtime.engine_host_code_allowed = True
         if settings.dla_core is not None:
             runtime.DLA_core = settings.dla_core
-        try:
-            loaded = engine_from_bytes(engine.read_bytes(), runtime=runtime)
-        except PolygraphyException:
-            raise failure(f"{backend} cannot load {engine.name}", log, _REBUILD) from None
+        loaded = runtime.deserialize_cuda_engine(engine.read_bytes())
+        if loaded is None:
+            raise failure(f"{backend} cannot load {engine.name}", log, _REBUILD)
         if settings.weight_streaming:
             loaded.weight_streaming_budget_v2 = loaded.get_weight_streaming_automatic_budget()
     return loaded

@@ -52,7 +52,7 @@ def _tensor_lines(spec: TensorSpec, batched: bool, is_shape: bool) -> Iterator[s
     sizes = [size if isinstance(size, int) and size >= 0 else -1 for size in spec.shape[batched:]]
     yield f"  name: {quoted(spec.name)}"
     yield f"  data_type: TYPE_{_TYPES.get(spec.dtype, spec.dtype.upper())}"
-    # Triton has no tensor without dimensions: it takes one value, and reshapes it for the engine.
+    # For one value in each row of a batch, Triton takes a list of one and reshapes it for the engine.
     yield f"  dims: {sizes or [1]}"
     if not sizes:
         yield "  reshape { shape: [] }"
@@ -70,6 +70,9 @@ def _warnings(engine: Deliverable) -> Iterator[Diagnostic]:
         yield Diagnostic("start Triton with --backend-config=tensorrt,version-compatible=true")
     else:
         yield Diagnostic(f"Triton's container must have exactly this runtime: {engine.runtime.summary}")
+    if scalars := [repr(spec.name) for spec in engine.inputs + engine.outputs if not spec.shape]:
+        message = f"Triton cannot load this engine: it takes no tensor without dimensions, such as {scalars[0]}"
+        yield Diagnostic(message, help="give the tensor the shape [1] in the model")
     if engine.settings.plugins:
         yield Diagnostic("start Triton with the libraries of `build.plugins` in --backend-config=tensorrt,plugins=")
     if stepped := [name for name, dim in engine.manifest.dims.items() if dim.step > 1]:

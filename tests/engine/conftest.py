@@ -1,4 +1,5 @@
 import pytest
+from support.simulated_gpu import simulate
 
 from pth2trt.pipeline import trt
 from pth2trt.pipeline.gpu import find_gpu
@@ -15,3 +16,12 @@ def on_rtx():
 def no_gpu():
     if find_gpu():
         pytest.skip("needs a machine with no GPU")
+
+
+@pytest.fixture(params=["simulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs a test twice: on the GPU, and with ONNX Runtime in its place."""
+    if request.param == "simulated":
+        request.getfixturevalue("on_rtx")
+        simulate(monkeypatch)
+    return request.param

@@ -67,7 +67,15 @@ def test_each_size_is_timed_plainly_as_a_graph_and_in_pytorch(tmp_path):
     assert json.loads(json.dumps(asdict(result)))["gpu"] == result.gpu
 
 
-@pytest.mark.gpu
+def test_each_distinct_corner_is_timed_plainly_and_as_a_cuda_graph(tmp_path, device):
+    result = bench(make_case(tmp_path, RELU, n=(1, 4, 4)).output_folder(), seconds=0.02)
+    expected = [(corner, runner) for corner in ("min", "opt") for runner in ("engine", "engine, CUDA graph")]
+    assert [(timing.corner, timing.runner) for timing in result.timings] == expected
+    if device == "simulated":
+        assert {(t.latency.p99_ms, t.latency.calls_per_second) for t in result.timings} == {(1, 1000)}
+
+
+@pytest.mark.usefixtures("device")
 def test_an_engine_that_waits_for_its_own_sizes_is_timed_without_a_graph(tmp_path):
     result = bench(make_case(tmp_path, POSITIVES, n=(4, 50, 800)).output_folder(), seconds=0.05)
     assert [timing.runner for timing in result.timings] == ["engine"] * 3

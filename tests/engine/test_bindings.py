@@ -55,7 +55,8 @@ from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.engine import builder_config, session
 
 backend = trt.load_backend(sys.argv[1])
-allocator = session._make_allocator(backend.api)
+trt.bind_polygraphy(backend)
+session._make_allocator(backend.api)
 # TensorRT looks these up by name as it runs, so only their documentation has them.
 assert all(name in backend.api.IOutputAllocator.__doc__ for name in ("reallocate_output", "notify_shape"))
 def exists(name, scope=backend.api):

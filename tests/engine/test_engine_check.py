@@ -1,4 +1,4 @@
-"""The `engine` check. What needs a GPU is marked."""
+"""The `engine` check."""
 
 from dataclasses import replace
 
@@ -69,7 +69,7 @@ def test_a_refusal_by_rtx_is_the_machines_fault_only_on_a_gpu_that_it_does_not_l
         raise ConversionError("cannot load it")
 
 
-@pytest.mark.gpu
+@pytest.mark.usefixtures("device")
 @pytest.mark.parametrize(
     ("text", "precision", "options"),
     [
@@ -91,14 +91,14 @@ def test_an_engine_agrees_with_its_graph(tmp_path, text, precision, options):
     assert check.status == "passed", check.summary
 
 
-@pytest.mark.gpu
+@pytest.mark.usefixtures("device")
 def test_each_profile_is_run(tmp_path):
     case, profiles = make_case(tmp_path, PRODUCTS, n=(1, 5, 80)), [{"n": {"min": 1, "opt": 1, "max": 5}}]
     check = case.check_engine(case.build(profiles=profiles), profiles=profiles)
     assert check.status == "passed", check.summary
 
 
-@pytest.mark.gpu
+@pytest.mark.usefixtures("device")
 def test_an_engine_of_another_graph_fails(tmp_path):
     case = make_case(tmp_path, RELU, n=(1, 2, 4))
     onnx.save(parse_graph(RELU.replace("Relu", "Abs")), tmp_path / "other.onnx")
@@ -106,7 +106,7 @@ def test_an_engine_of_another_graph_fails(tmp_path):
     assert check.status == "failed" and "output 'y'" in check.summary
 
 
-@pytest.mark.gpu
+@pytest.mark.usefixtures("device")
 @pytest.mark.parametrize(("rows", "status"), [(100, "passed"), (99, "failed")])
 def test_a_size_with_no_stored_values_is_still_run(tmp_path, rows, status):
     case = make_case(tmp_path, RELU, n=(1, 2, 100))

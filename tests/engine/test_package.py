@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from google.protobuf import text_format
@@ -83,6 +84,11 @@ def test_it_says_that_triton_cannot_load_an_rtx_engine(tmp_path, on_rtx):
     assert "`step`" in result.warnings[1].message
 
 
+def test_it_says_that_triton_takes_no_scalar(tmp_path):
+    folder = make_case(tmp_path, "g (float[4] x) => (float y) { y = ReduceSum<keepdims=0>(x) }").output_folder()
+    assert "without dimensions, such as 'y'" in package(folder, tmp_path / "triton", "triton").warnings[-1].message
+
+
 def test_an_edited_file_is_replaced_only_by_force(tmp_path):
     folder, project = make_case(tmp_path, RELU, n=(1, 2, 4)).output_folder(), tmp_path / "cpp"
     assert package(folder, project, "cpp") == package(folder, project, "cpp")
@@ -144,7 +150,7 @@ def compiled(tmp_path, program):
     """No package holds TensorRT's headers, so they come from its SDK or from JetPack."""
 
     def compile_project(text, **options):
-        if not os.environ.get("TENSORRT_ROOT"):
+        if not (os.environ.get("TENSORRT_ROOT") or any(Path("/usr/include").glob("*/NvInferRuntime.h"))):
             pytest.skip("set TENSORRT_ROOT to the folder that holds TensorRT's include/ and lib/")
         project = tmp_path / "cpp"
         package(make_case(tmp_path, text, **options).output_folder(), project, "cpp")

@@ -1,4 +1,4 @@
-"""`pth2trt.load`. Its arguments are judged with no GPU; its calls are marked."""
+"""`pth2trt.load`."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,9 +70,9 @@ def test_loading_says_what_is_missing(tmp_path, no_gpu):
         pth2trt.load(str(folder))
 
 
-@pytest.fixture(scope="module")
-def pair(tmp_path_factory):
-    case = make_case(tmp_path_factory.mktemp("pair"), PAIR, **PAIR_DIMS)
+@pytest.fixture
+def pair(tmp_path, device):
+    case = make_case(tmp_path, PAIR, **PAIR_DIMS)
     with pth2trt.load(case.output_folder(STRUCTURE, profiles=[{"n": {"min": 1, "opt": 1, "max": 1}}])) as engine:
         yield engine
 
@@ -81,7 +81,6 @@ def images(n, h, seed=0):
     return np.random.default_rng(seed).normal(size=(2, n, 3, h, 8)).astype("float32")
 
 
-@pytest.mark.gpu
 def test_it_returns_the_models_structure_and_each_result_stays(pair):
     calls = [images(n, h) for n, h in [(2, 8), (4, 16), (1, 4), (2, 8)]]
     for (left, right), result in [(call, pair(call[0], right=call[1])) for call in calls]:
@@ -90,21 +89,18 @@ def test_it_returns_the_models_structure_and_each_result_stays(pair):
         assert result["more"][1] == 7
 
 
-@pytest.mark.gpu
 def test_views_and_other_widths_are_taken(pair):
     left, right = images(2, 8)
     result = pair(left.swapaxes(2, 3), right.astype("float64")[::-1])
     np.testing.assert_array_equal(result["difference"], left.swapaxes(2, 3) - right[::-1])
 
 
-@pytest.mark.gpu
 def test_a_refused_call_leaves_the_engine_usable(pair):
     with pytest.raises(pth2trt.InputError, match="steps of 4"):
         pair(*images(2, 6))
     assert pair(*images(2, 8))["difference"].shape == (2, 3, 8, 8)
 
 
-@pytest.mark.gpu
 def test_threads_do_not_see_each_others_results(pair):
     def agrees(seed):
         left, right = images(1 + seed % 4, 8, seed)
@@ -114,30 +110,29 @@ def test_threads_do_not_see_each_others_results(pair):
         assert all(pool.map(agrees, range(40)))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_tensors_come_back_on_their_device(pair, device):
     torch = pytest.importorskip("torch")
-    with torch.cuda.stream(torch.cuda.Stream()):
-        left = torch.randn(2, 3, 8, 8, device=device, requires_grad=True).transpose(2, 3)
-        right = torch.randn(385, device=device)[1:].view(2, 3, 8, 8)
-        result = pair(left, right)
-        assert result["difference"].device == left.device
-        assert torch.equal(result["difference"], left - right)
-        assert torch.equal(result["more"][0], (left - right).argmax(1))
+    for place in ["cpu", "cuda"] if device == "gpu" else ["cpu"]:
+        with torch.cuda.stream(torch.cuda.Stream() if place == "cuda" else None):
+            left = torch.randn(2, 3, 8, 8, device=place, requires_grad=True).transpose(2, 3)
+            right = torch.randn(385, device=place)[1:].view(2, 3, 8, 8)
+            result = pair(left, right)
+            assert result["difference"].device == left.device
+            assert torch.equal(result["difference"], left - right)
+            assert torch.equal(result["more"][0], (left - right).argmax(1))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["numpy", "torch"])
-def test_an_outputs_size_may_depend_on_the_data(tmp_path, kind):
-    given = np.asarray if kind == "numpy" else lambda array: pytest.importorskip("torch").tensor(array, device="cuda")
+def test_an_outputs_size_may_depend_on_the_data(tmp_path, device):
     engine = pth2trt.load(make_case(tmp_path, POSITIVES, n=(4, 50, 800)).output_folder())
     for shift in (2, 700, 0, 5):
         values = shift - np.arange(800, dtype="float32")[None]
-        assert engine(given(values)).tolist() == values[:, :shift].tolist()
+        assert engine(values).tolist() == values[:, :shift].tolist()
+        if device == "gpu":
+            tensor = pytest.importorskip("torch").tensor(values, device="cuda")
+            assert engine(tensor).tolist() == values[:, :shift].tolist()
 
 
-@pytest.mark.gpu
+@pytest.mark.usefixtures("device")
 def test_an_inputs_values_may_be_sizes(tmp_path):
     engine = pth2trt.load(make_case(tmp_path, FIRST_FEW, ranges={"k": (1, 3)}, n=(4, 5, 8)).output_folder())
     assert [engine(np.arange(5.0), k=[k]).tolist() for k in (3, 1)] == [[0, 1, 2], [0]]

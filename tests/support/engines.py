@@ -7,6 +7,7 @@ import onnx
 
 from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.config.build_section import BuildSettings
+from pth2trt.pipeline.config.verify_section import VerifySettings
 from pth2trt.pipeline.digests import file_digest
 from pth2trt.pipeline.engine import check_engine
 from pth2trt.pipeline.errors import SourceLine
@@ -53,7 +54,8 @@ class Case:
 
     def check_engine(self, result, graph=None, precision="fp32", **settings):
         graph, settings = graph or self.graph, BuildSettings(**settings)
-        return check_engine(self.engine, graph, precision, self.profile, settings, self.references, result.runtime)
+        arguments = self.profile, settings, self.references, result.runtime, graph.parent, VerifySettings()
+        return check_engine(self.engine, graph, precision, *arguments)
 
     def output_folder(self, structure=None, name="net", **settings):
         """Build, and write the manifest that `pth2trt run` would."""
