@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
+from .. import provenance
 from ..compare import Comparison, compare_outputs
+from ..errors import SourceLine
 from ..graph_runner import GraphRunError, GraphRunner
 from ..onnx_files import data_file
 from ..probes import Feed
@@ -57,6 +59,10 @@ class Candidate:
             if self.compare(probe).problem and not self._was_a_tie(probe, source):
                 found.append(Failure(probe, self.compare(probe).problem or ""))
         return found
+
+    def last_line(self) -> SourceLine | None:
+        stored = (node.metadata_props.get(provenance.SOURCE_KEY, "") for node in reversed(self.model.graph))
+        return next(filter(None, map(provenance.decode, stored)), None)
 
     def promote(self) -> None:
         self._runner = None

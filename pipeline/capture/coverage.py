@@ -174,5 +174,5 @@ class Coverage:
             own = [region for region, server in self.served_by.items() if server is variant]
             lines = (guard.source for region in (*own, *self.served_by) for guard in self.regions.binding(region))
             cases.append((any_of(map(self.regions.domain, own)), variant, next(filter(None, lines), None)))
-        # The last case needs no test, so it should be the one whose test is longest.
-        return sorted(cases, key=lambda case: len(str(case[0])))
+        # TensorRT-RTX cannot nest choices, so the last case always runs: it should be the one for the usual size.
+        return sorted(cases, key=lambda case: bool(case[0].at(self.space.profile.corner("opt"))))

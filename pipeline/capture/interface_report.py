@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..errors import ConversionError
+from ..errors import ConversionError, Diagnostic, SourceLine
 from ..profile import TensorSpec
 from .captured import Captured
 from .probing import ProbeSet
@@ -22,6 +22,17 @@ def output_specs(probes: ProbeSet) -> tuple[TensorSpec, ...]:
             shape.append(size if is_fixed else next(follows, f"{name}_{axis}"))
         specs.append(TensorSpec(name, tuple(shape), first.dtype.name))
     return tuple(specs)
+
+
+def refuse_changing_outputs(probes: ProbeSet, where: SourceLine | None) -> None:
+    first, *others = probes.answered
+    for probe in others:
+        for name, array in probe.outputs.items():
+            if array.ndim != first.outputs[name].ndim:
+                shapes = f"{list(first.outputs[name].shape)} at {first.label} and {list(array.shape)} at {probe.label}"
+                advice = "name the axis to squeeze, and do not squeeze a dynamic one"
+                message = f"an engine's output has one rank, but {name!r} is {shapes}"
+                raise ConversionError(Diagnostic(message, where, help=advice))
 
 
 def refuse_static_dimensions(probes: ProbeSet, captured: Captured) -> None:

@@ -22,6 +22,9 @@ from .outputs import tensors_of
 from .probing import ModelRaised
 from .subject import Subject, to_array
 
+Values = dict[tuple[SourceLine | None, tuple[int, ...]], list[Array]]
+"""A graph's values by line and shape. Under no line are all those of that shape."""
+
 
 def first_difference(model: ir.Model, subject: Subject, feed: Feed, problem: str) -> SourceLine | None:
     sources = {node: _source(node) for node in model.graph.all_nodes()}
@@ -46,7 +49,7 @@ def _key(source: SourceLine) -> SourceLine:
     return replace(source, text="", caller=None)
 
 
-def _every_value(model: ir.Model, feed: Feed) -> dict[tuple[int, ...], list[Array]]:
+def _every_value(model: ir.Model, feed: Feed) -> Values:
     exposed = model.clone()
     graph = exposed.graph
     inner = [value for node in graph for value in node.outputs if isinstance(value.type, ir.TensorType)]
@@ -54,16 +57,19 @@ def _every_value(model: ir.Model, feed: Feed) -> dict[tuple[int, ...], list[Arra
     with tempfile.TemporaryDirectory() as scratch:
         write(exposed, Path(scratch) / "exposed.onnx")
         values = GraphRunner(Path(scratch) / "exposed.onnx").run(feed)
-    by_shape = defaultdict(list)
-    for array in (*values.values(), *feed.values()):
-        by_shape[array.shape].append(array)
-    return by_shape
+    lines = {value.name: _source(node) for node in graph for value in node.outputs}
+    found: Values = defaultdict(list)
+    for name, array in (*values.items(), *feed.items()):
+        found[None, array.shape].append(array)
+        if line := lines.get(name):
+            found[_key(line), array.shape].append(array)
+    return found
 
 
 class _Watcher(TorchFunctionMode):
     """Looks for each line's last result among the graph's values, as PyTorch runs."""
 
-    def __init__(self, subject: Subject, values: dict[tuple[int, ...], list[Array]], lines: set[SourceLine]) -> None:
+    def __init__(self, subject: Subject, values: Values, lines: set[SourceLine]) -> None:
         super().__init__()
         self._sources, self._values, self._traced_lines = subject.sources, values, lines
         self._line: SourceLine | None = None
@@ -80,7 +86,9 @@ class _Watcher(TorchFunctionMode):
                 self._close_line()
             array = to_array(tensors[0])
             self._line = line
-            self._reproduced = any(not compare_arrays(v, array).problem for v in self._values.get(array.shape, ()))
+            # A line that only passes a tensor on has no value of its own in the graph.
+            candidates = self._values.get((_key(line), array.shape)) or self._values.get((None, array.shape), [])
+            self._reproduced = any(not compare_arrays(value, array).problem for value in candidates)
         return result
 
     def finish(self) -> SourceLine | None:

@@ -6,12 +6,19 @@ from typing import Any
 
 import torch
 
+_COPIED_BYTES = 64 << 20
+"""Larger buffers are weights in all but name, and a copy of each would double the model."""
+_SETTLED_BY_FIRST_CALL = ("MultiScaleRoIAlign",)
+"""These infer their settings once and keep them at every later size, so a deployed one has always been called."""
+
 
 class ModuleState:
     def __init__(self, model: torch.nn.Module) -> None:
         self._containers: list[tuple[str, Any, Any]] = []
         self._tensors: list[tuple[str, torch.Tensor, torch.Tensor]] = []
         for path, module in model.named_modules():
+            if any(kind.__name__ in _SETTLED_BY_FIRST_CALL for kind in type(module).__mro__):
+                continue
             attributes = vars(module)
             self._containers.append((path, attributes, dict(attributes)))
             for key, value in {**attributes, **dict(module.named_buffers(recurse=False))}.items():
@@ -39,10 +46,6 @@ class ModuleState:
                 with torch.no_grad():
                     tensor.resize_(saved.shape).copy_(saved)
                 self._versions[index] = tensor._version
-
-
-_COPIED_BYTES = 64 << 20
-"""Larger buffers are weights in all but name, and a copy of each would double the model."""
 
 
 def _changed(live: Any, saved: Any) -> list[Any]:

@@ -17,6 +17,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
 import onnx_ir as ir
@@ -29,13 +30,13 @@ from .graphs.interface import forget_inner_shapes, name_interface
 from .loading import without_gpu
 from .lowering import Lowering
 from .probing import Probe
-from .source_lines import is_model_file, summary_of
+from .source_lines import is_model_file, model_stack, summary_of
 from .subject import Subject, to_tensor
 from .tracing.trace import is_dynamic
 
 MAX_OPSET = 20
 _FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
-_FROZEN = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len to get|results are registered as")
+_FROZEN = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len to get")
 
 
 class _Entry(torch.nn.Module):
@@ -107,7 +108,9 @@ def _tidied(model: ir.Model, subject: Subject, outputs: list[str]) -> ir.Model:
 def _source(subject: Subject, stack: str, node_name: str = "") -> SourceLine | None:
     found = subject.sources.among((file.strip(), int(line)) for file, line in _FRAME.findall(stack))
     found = found or subject.sources.in_traceback(stack)
-    module = ".".join(node_name.split("/")[2:-1])
+    # A scope such as `body.1` repeats the name of the container before it.
+    scopes = node_name.split("/")[2:-1]
+    module = ".".join(scope.removeprefix(f"{outer}.") for outer, scope in zip(["", *scopes], scopes, strict=False))
     return SourceLine(found.file, found.line, found.text, module, found.caller) if found else None
 
 
@@ -123,8 +126,14 @@ def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[None]:
     def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
-        frozen = issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))
-        if frozen and is_model_file(file) and not _is_harmless(str(message), file, line):
+        if not (issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))):
+            return
+        # The warning's own place may be a method of Tensor, or a wrapper of ours, that the model called.
+        frames = (frame for frame in model_stack(sys._getframe()) if not _is_relay(frame))
+        if (caller := next(frames, None)) is None:
+            return
+        file, line = caller.f_code.co_filename, caller.f_lineno
+        if is_model_file(file) and line not in _checking_lines(file):
             blockers.append(
                 Diagnostic(
                     "the TorchScript tracer would freeze a tensor's value or size here, for every other input",
@@ -140,9 +149,9 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
         yield
 
 
-def _is_harmless(message: str, file: str, line: int) -> bool:
-    # A constant made from a traced number has already drawn a warning of its own.
-    return "registered as constants" in message or line in _checking_lines(file)
+def _is_relay(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module in ("warnings", "_py_warnings", "torch._tensor", "torch.overrides") or module.startswith("pth2trt.")
 
 
 @functools.cache

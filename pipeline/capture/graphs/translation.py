@@ -6,6 +6,7 @@ The public function takes no decompositions, stops at the first operator that it
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ class NoTranslation(ConversionError):
 class Translator:
     def __init__(self, lowerings: Sequence[Lowering], opset: int, sources: SourceFinder, space: SizeSpace) -> None:
         self._lowerings, self._opset, self._sources, self._space = tuple(lowerings), opset, sources, space
-        self._registry, self._stock_decompositions = _tables(self._lowerings, opset)
+        self._registry, self._stock_decompositions = _tables(self._lowerings, opset, "torchvision" in sys.modules)
 
     def translate(self, trace: Trace) -> ir.Model:
         """Raises NoTranslation with every operator that has no translation."""
@@ -120,7 +121,8 @@ class Translator:
 
 
 @functools.lru_cache(maxsize=4)
-def _tables(lowerings: tuple[Lowering, ...], opset: int) -> tuple[Any, dict[Any, Any]]:
+def _tables(lowerings: tuple[Lowering, ...], opset: int, _has_torchvision: bool) -> tuple[Any, dict[Any, Any]]:
+    """PyTorch registers torchvision's operators only once it has been imported."""
     registry = _registration.ONNXRegistry.from_torchlib(opset)
     for translations in (size_arithmetic.TRANSLATIONS, *(lowering.translations for lowering in reversed(lowerings))):
         for target, function in translations.items():

@@ -12,7 +12,9 @@ import torch
 import torch.export._trace
 import torch.fx.experimental._config
 import torch.fx.traceback
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.fx.proxy import TracerBase
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ... import provenance
 from ...errors import SourceLine
@@ -55,8 +57,11 @@ class Tracer:
         interception = Interception(self.lowerings, sides, subject.sources, log)
         trace = Trace(log, interception.decisions, interception.used)
 
+        scalars = {name: buffer for name, buffer in subject.model.named_buffers() if buffer.numel() == 1}
+
         def forward(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             log.watch(tensors)
+            _give_values(subject.model, scalars)
             with without_gpu(), symbolic_builtins(self.shadowed), interception.installed():
                 outputs = subject.select(subject.call_model(tensors))
             return (*outputs, *interception.conditions)
@@ -81,6 +86,14 @@ class _Entry(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         return self._run(tensors)
+
+
+def _give_values(model: torch.nn.Module, scalars: dict[str, torch.Tensor]) -> None:
+    """Models keep flags and kernel sizes in one-element buffers. Those are constants, not data to branch on."""
+    for name, buffer in model.named_buffers():
+        if name in scalars and isinstance(buffer, FakeTensor) and not scalars[name].is_floating_point():
+            with unset_fake_temporarily(), _disable_current_modes():
+                buffer.constant = scalars[name].clone()
 
 
 def is_dynamic(size: int | str, profile: Profile) -> bool:

@@ -1,0 +1,35 @@
+"""Squeezing by axes that are known when the engine is built."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_unbacked_symbols
+
+from ..lowering import Lowering
+
+
+def _squeeze(input: torch.Tensor, dim: int | Sequence[int] | None = None, *, axis: Any = None) -> Any:
+    chosen = axis if dim is None else dim
+    axes = range(input.dim()) if chosen is None else [chosen] if isinstance(chosen, int) else chosen
+    if not input.dim() or all(isinstance(input.shape[each], int) for each in axes):
+        return NotImplemented
+    ones = [each for each in axes if _is_one(input.shape[each])]
+    return torch.ops.aten.squeeze.dims(input, ones) if ones else torch.ops.aten.alias.default(input)
+
+
+def _is_one(size: Any) -> bool:
+    return guard_or_false(size == 1) if has_free_unbacked_symbols(size) else bool(size == 1)
+
+
+SQUEEZE = Lowering(
+    "squeeze-axes",
+    """Name the axes that `squeeze` removes from a dynamic shape.
+
+    TensorRT needs every rank at build time, and PyTorch takes a dynamic size not to be 1 without recording that.
+    This records it, so that the sizes at which the rank changes are found.
+    """,
+    calls={torch.squeeze: _squeeze, torch.Tensor.squeeze: _squeeze},
+)
