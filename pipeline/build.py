@@ -22,7 +22,10 @@ from .profile import Profile
 from .references import load_references
 
 _INCONSISTENT = "not self-consistent"
-_HARMLESS = re.compile("has Int64 binding|is unused or used only|Unused Input|infer kOPT value|logger passed into")
+_HARMLESS = re.compile(
+    "has Int64 binding|is unused or used only|Unused Input|infer kOPT value|logger passed into|scales to fp32"
+)
+"""Remarks that the user can do nothing about."""
 _NOT_KERNELS = {"signal", "wait", "shape_call"}
 
 

@@ -21,7 +21,7 @@ from .messages import tidy_all
 from .network import Parsed, load_plugins, parse
 
 _MOST_FURTHER_SIZES = 64
-_LAYER_VISITS = 10_000
+_LAYER_VISITS = 20_000
 """Further sizes times layers: about a fifth of a second."""
 _UNDECIDED = "is a shape tensor and must have type"
 """Once its size is fixed and small, TensorRT takes a float input that decides a size for a shape tensor, and stops."""
