@@ -48,6 +48,10 @@ KINDS = {
         *(x.to(torch.cfloat) * z, z.to(torch.cdouble) * w, x.type_as(z), torch.ones_like(z), z.new_zeros(2)),
         *(torch.full((2,), 1 + 2j), torch.zeros_like(z, dtype=torch.float32), z * torch.tensor([1j, 2, 3, 4])),
     ),
+    "systems": lambda z, w, x: (
+        *(torch.linalg.inv(z[:, :3] + 3 * torch.eye(3)), torch.linalg.solve(z[:, :3] + 3 * torch.eye(3), w)),
+        *(z.prod(), z.prod(1, keepdim=True), z.cumprod(1)),
+    ),
     "writes": written_through_views,
     "saved transforms": lambda z, w, x: (torch.fft.ifft2(z), torch.fft.hfft(x), torch.fft.irfft(torch.fft.rfft(x) * 2)),
 }

@@ -67,3 +67,18 @@ def test_istft(case):
     spectrum = spectrum * torch.randn_like(spectrum)
     length, is_complex = random.choice([None, 50, 88]), case % 6 == 0
     assert_agrees(torch.istft, spectrum, length=length, return_complex=is_complex, **options)
+
+
+@pytest.mark.parametrize("name", ["hann", "hamming", "blackman", "bartlett", "kaiser"])
+def test_windows(name):
+    for length in (1, 2, 7, 400):
+        assert_agrees(getattr(torch, f"{name}_window"), length, periodic=random.random() < 0.5, dtype=torch.float64)
+    assert_agrees(torch.hamming_window, 9, False, 0.6, beta=0.4)
+
+
+@pytest.mark.parametrize("n", [1, 6, 7])
+def test_frequencies_and_shifts(n):
+    assert_agrees(torch.fft.fftfreq, n, d=0.5)
+    assert_agrees(torch.fft.rfftfreq, n)
+    for shift in (torch.fft.fftshift, torch.fft.ifftshift):
+        assert_agrees(shift, torch.randn(3, n, 4), random.choice([None, 1, (-2, 0)]))

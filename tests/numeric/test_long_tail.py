@@ -111,3 +111,12 @@ def test_covariance(shape):
     assert_agrees(torch.corrcoef, x)
     assert_agrees(torch.cov, x, correction=2, fweights=torch.randint(1, 4, (7,)))
     assert_agrees(torch.cov, x, fweights=torch.randint(1, 4, (7,)), aweights=torch.rand(7))
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
+@pytest.mark.parametrize("in_a_row", [False, True])
+def test_ctc_loss(reduction, in_a_row):
+    scores, targets = torch.randn(9, 4, 4).log_softmax(-1), torch.randint(0, 3, (4, 5))
+    steps, counts = torch.tensor([9, 7, 2, 9]), torch.tensor([5, 2, 4, 0])  # The third cannot be aligned.
+    targets = targets[torch.arange(5) < counts[:, None]] if in_a_row else targets
+    assert_agrees(functional.ctc_loss, scores, targets, steps, counts, 3, reduction, reduction != "none")

@@ -87,7 +87,8 @@ def test_the_unused_half_of_an_inverse_is_not_computed():
 @pytest.mark.parametrize(("width", "axis"), [(2, -1), (1, 0)])
 def test_other_reads_of_a_concat_are_not_complex_parts(width, axis):
     result = fixed(
-        f"g (float[3,{width}] a, float[3,1] b) => (float[?] y) {{ z = Concat <axis=1> (a, b) y = Gather <axis={axis}> (z, i) }}",
+        f"g (float[3,{width}] a, float[3,1] b) => (float[?] y) "
+        f"{{ z = Concat <axis=1> (a, b) y = Gather <axis={axis}> (z, i) }}",
         constants={"i": np.int64(1)},
     )
     assert not result.fired["complex-part"]
@@ -107,7 +108,8 @@ def test_stft(n, channels, window, convolutions):
 
     inputs, operands = f", float[{n}] w" if window == "input" else "", "w" if window else '"", n'
     result = fixed(
-        f"g (float[b,t,{channels}] x{inputs}) => (float[?,?,?,2] y) {{ y = STFT <onesided={onesided}> (x, hop, {operands}) }}",
+        f"g (float[b,t,{channels}] x{inputs}) => (float[?,?,?,2] y) "
+        f"{{ y = STFT <onesided={onesided}> (x, hop, {operands}) }}",
         {"b": (1, 2, 3), "t": (n, 2 * n, 4 * n + 1)},
         constants={"hop": np.int64(hop), "n": np.int64(n), **({"w": weights} if window == "constant" else {})},
         expected=expected,

@@ -1,6 +1,7 @@
 """Complex numbers, spectra, linear algebra and the long tail of operators."""
 
 from ...lowering import Lowering
+from .ctc import CTC
 from .distances import DISTANCES
 from .elementwise import ELEMENTWISE
 from .fallbacks import FALLBACKS
@@ -14,10 +15,12 @@ from .recurrent import RECURRENT
 from .scans import SCANS
 from .solves import SOLVES
 from .special import SPECIAL
+from .windows import WINDOWS
 
 LOWERINGS: tuple[Lowering, ...] = (
     COMPLEX,
     FOURIER,
+    WINDOWS,
     SOLVES,
     ORTHOGONAL,
     SCANS,
@@ -25,6 +28,7 @@ LOWERINGS: tuple[Lowering, ...] = (
     RECURRENT,
     PACKED,
     LOSSES,
+    CTC,
     SPECIAL,
     POLYNOMIALS,
     ELEMENTWISE,

@@ -216,7 +216,10 @@ FOURIER = Lowering(
     """,
     calls={
         **{getattr(torch.fft, name): function for name, function in _TRANSFORMS.items()},
-        torch.stft: stft, Tensor.stft: stft, torch.istft: istft, Tensor.istft: istft,
+        torch.stft: stft,
+        Tensor.stft: stft,
+        torch.istft: istft,
+        Tensor.istft: istft,
         **OVERLOADS,
     },
     translations=translations(dft, short_time_dft),

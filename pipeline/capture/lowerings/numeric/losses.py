@@ -93,7 +93,10 @@ LOSSES = Lowering(
     """,
     calls={
         functional.gaussian_nll_loss: gaussian_nll_loss,
-        torch.cov: cov, Tensor.cov: cov, torch.corrcoef: corrcoef, Tensor.corrcoef: corrcoef,
+        torch.cov: cov,
+        Tensor.cov: cov,
+        torch.corrcoef: corrcoef,
+        Tensor.corrcoef: corrcoef,
         **{getattr(functional, name): function for name, function in _NEWER.items() if hasattr(functional, name)},
     },
     decompositions={torch.ops.aten.cross_entropy_loss.default: cross_entropy},

@@ -26,6 +26,11 @@ def common_batch(a: Tensor, b: Tensor) -> Sequence[Any]:
     return batch
 
 
+def is_vector(b: Tensor, a: Tensor) -> bool:
+    """Whether PyTorch takes the right-hand side of a x = b for vectors."""
+    return b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
+
+
 def identity(like: Tensor, rows: Any, columns: Any) -> Tensor:
     return (torch.arange(rows)[:, None] == torch.arange(columns)).to(like.dtype).expand(*like.shape[:-2], -1, -1)
 

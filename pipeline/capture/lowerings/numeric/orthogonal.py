@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...lowering import Lowering, Unsupported
 from . import matrix_kernels as kernels
-from .matrices import common_batch, diagonal, identity, stacked, unstacked
+from .matrices import common_batch, diagonal, identity, is_vector, stacked, unstacked
 
 aten = torch.ops.aten
 LARGEST_JACOBI = 256
@@ -131,7 +131,7 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | Non
     """The solution and the rank. What else PyTorch returns is empty for the drivers that are taken here."""
     if driver not in (None, "gelsy"):
         raise Unsupported(f"lstsq's results with driver={driver!r} vary in shape", "leave the driver at its default")
-    vector = b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
+    vector = is_vector(b, a)
     u, values, vh = svd(a)
     rcond = torch.finfo(a.dtype).eps * torch.sym_max(*a.shape[-2:]) if rcond is None else rcond
     kept = values > values[..., :1] * rcond

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...lowering import Lowering
 from . import matrix_kernels as kernels
-from .matrices import common_batch, diagonal, first_failure, identity, stacked, unstacked
+from .matrices import common_batch, diagonal, first_failure, identity, is_vector, stacked, unstacked
 
 aten = torch.ops.aten
 
@@ -74,7 +74,7 @@ def lu_solve(packed: Tensor, pivots: Tensor, b: Tensor, *, left: bool = True, ad
 
 
 def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = False) -> tuple[Tensor, Tensor]:
-    vector = b.dim() == 1 or (b.dim() == a.dim() - 1 and b.shape == a.shape[:-1])
+    vector = is_vector(b, a)
     if not left:
         x, info = solve_ex(a.mT, b.unsqueeze(-1) if vector else b.mT)
         return x.squeeze(-1) if vector else x.mT, info

@@ -66,17 +66,27 @@ def _chirp(op: Builder, x: Signal, n: Size, bins: Size, sign: int) -> Signal:
     length = 1 << (2 * op.upper(n) - 2).bit_length()
     places = np.arange(length, dtype=np.int64)
     distances = np.minimum(places, length - places)
+    chirp = _roots(op, distances**2, 2 * n, sign)
+    x = _product(op, "Mul", _padded(op, x, length), chirp)
     if isinstance(n, int):
-        chirp = _roots(op, distances**2, 2 * n, sign)
         exact = np.fft.fft(np.exp(-sign * 1j * np.pi * (distances**2 % (2 * n)) / n)) / length
         response = Signal(op.constant(exact.real, np.float32), op.constant(exact.imag, np.float32))
+        x = _product(op, "Mul", transform(op, x, length, length, -1), response)
     else:
-        chirp = _roots(op, op.constant(distances**2), 2 * n, sign)
-        mirrored = Signal(op.Mul(chirp.re, 1 / length), op.Mul(chirp.im, -1 / length))
-        response = transform(op, mirrored, length, length, -1)
-    x = transform(op, _product(op, "Mul", _padded(op, x, length), chirp), length, length, -1)
-    x = transform(op, _product(op, "Mul", x, response), length, length, 1)
-    return _cut(op, _product(op, "Mul", x, chirp), bins)
+        x = _filtered(op, x, Signal(op.Mul(chirp.re, 1 / length), op.Mul(chirp.im, -1 / length)))
+    return _cut(op, _product(op, "Mul", transform(op, x, length, length, 1), chirp), bins)
+
+
+def _filtered(op: Builder, x: Signal, taps: Signal) -> Signal:
+    """The product of two spectra. The taps go through the transform as one more row of the batch.
+
+    That saves kernels, and TensorRT-RTX fails an internal check on a transform of values computed from shapes alone.
+    """
+    *batch, length = x.re.shape
+    rows = zip(each(taps, op.reshape, [1, length]), each(x, op.reshape, [math.prod(batch), length]), strict=True)
+    both = transform(op, Signal(*(op.Concat(*pair, axis=0) for pair in rows)), length, length, -1)
+    product = _product(op, "Mul", each(both, op.slice, 0, 1), each(both, op.slice, 0, 0, 1))
+    return each(product, op.reshape, [*batch, length])
 
 
 def _products(op: Builder, rows: Size, columns: Size) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
+from ..matrices import identity, is_vector
 from .pair import Pair, is_complex, paired, polar, power
 
 aten = torch.ops.aten
@@ -105,6 +106,26 @@ def _equal(a: Any, b: Any) -> Any:
     return (paired(a).re == paired(b).re) & (paired(a).im == paired(b).im)
 
 
+def _solve(a: Any, b: Any, *, left: bool = True) -> Pair:
+    """As the real system [[re, -im], [im, re]] of twice the size."""
+    a, b = paired(a), paired(b)
+    if not left:
+        x = _solve(Pair(a.re.mT, a.im.mT), Pair(b.re.mT, b.im.mT))
+        return Pair(x.re.mT, x.im.mT)
+    axis = -1 if is_vector(b.re, a.re) else -2
+    system = torch.cat([torch.cat([a.re, -a.im], -1), torch.cat([a.im, a.re], -1)], -2)
+    x, n = torch.linalg.solve(system, torch.cat([b.re, b.im], axis)), a.re.shape[-1]
+    return Pair(x.narrow(axis, 0, n), x.narrow(axis, n, n))
+
+
+def _by_angles(name: str) -> Callable[..., Pair]:
+    """A product of many: lengths multiply, and angles add."""
+    product, total = getattr(torch, name), getattr(torch, name.replace("prod", "sum"))
+    return lambda z, *args, dtype=None, **kwargs: polar(
+        product(z.abs(), *args, **kwargs), total(z.angle(), *args, **kwargs)
+    )
+
+
 def _converted(z: Any, *args: Any, **kwargs: Any) -> Any:
     """The caller gives the result its type."""
     return z
@@ -157,6 +178,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "isnan": lambda z: z.re.isnan() | z.im.isnan(),
     "isinf": lambda z: z.re.isinf() | z.im.isinf(),
     "isfinite": lambda z: z.re.isfinite() & z.im.isfinite(),
+    "prod": _by_angles("prod"),
+    "cumprod": _by_angles("cumprod"),
+    "linalg_solve": _solve,
+    "linalg_inv inverse": lambda z: _solve(z, identity(z.re, *z.re.shape[-2:])),
     "vdot": lambda a, b: _multilinear(aten.dot.default, a.conj(), b),
     "linalg_vector_norm": lambda z, *args, dtype=None, **kwargs: aten.linalg_vector_norm(z.abs(), *args, **kwargs),
 }
