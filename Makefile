@@ -24,7 +24,7 @@ test-all: setup  ## The slow ones too
 
 test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
 	$(BIN)/pth2trt doctor
-	$(PYTEST) -m gpu --require-gpu
+	$(PYTEST) -m gpu --require-gpu -rP
 
 test-oldest: setup  ## The light install, on the oldest Python and the lowest versions that pyproject.toml allows
 	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest

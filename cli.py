@@ -1,5 +1,6 @@
 """The command line: arguments and exit codes. Everything else is imported by the command that needs it."""
 
+import gc
 import json
 import signal
 import sys
@@ -245,6 +246,7 @@ def package(
     precision: Annotated[str | None, Option(metavar="P", help="Which engine, where there are several.")] = None,
     fp16: Fp16 = False,
     int8: Int8 = False,
+    force: Annotated[bool, Option("--force", help="Replace files that are there and differ.")] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -260,9 +262,10 @@ def package(
             raise InputError("give one of --cpp and --triton, and at most one precision")
         _, folder = find_output(target, out)
         destination = to or folder / ("cpp" if cpp else "triton")
-        made = package(folder, destination, "cpp" if cpp else "triton", next(iter(precisions), None))
+        made = package(folder, destination, "cpp" if cpp else "triton", next(iter(precisions), None), force)
         publisher.warn(made.warnings)
-        print(json.dumps(asdict(made), indent=1, default=str) if as_json else "\n".join(map(str, made.files)))
+        listing = "\n".join(str(destination / file) for file in made.files)
+        print(json.dumps({"folder": str(destination), **asdict(made)}, indent=1) if as_json else listing)
 
 
 def _terminate(number: int, _: object) -> None:
@@ -270,6 +273,7 @@ def _terminate(number: int, _: object) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # this process makes little garbage, and an unchanged run is mostly imports
     # A cancelled CI job unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):

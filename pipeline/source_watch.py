@@ -69,6 +69,8 @@ class Watch:
                 self.listings.add(name)
         elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
             self.written.add(_absolute(arguments[0]))
+        elif event == "open" and arguments[1] is None and _stamp_of(_absolute(arguments[0])) == ABSENT:
+            return  # `os.open` may mean a name inside some other folder, as in `shutil.rmtree`
         elif event != "ctypes.dlopen" or os.sep in str(arguments[0]):
             self.read(arguments[0])
 

@@ -80,6 +80,7 @@ class Sources:
         self._folder, self._output, self._digests = folder, output, digests
         self._anchors = {f"<{label}>": path for label, path in anchors.items()}
         self._now: dict[str, str] = {}
+        _site_folders.cache_clear()  # a program may have changed sys.path since its last call
 
     def record(self, observed: Observed) -> dict[str, str]:
         sources = {f"code that {spot}": UNKNOWN for spot in observed.blind_spots}

@@ -30,13 +30,16 @@ class Outcome:
 def export(config: Config, graph: Path, references: Path, module: Any = None) -> Outcome:
     from .export import export_model
 
-    if module is not None:
-        return _outcome(export_model(config, graph, references, module), None)
-    watching = watch(config.folder)
-    for file in model_files(config):
-        watching.read(file)
-    result = export_model(config, graph, references)
-    return _outcome(result, watching.observed())
+    watching = watch(config.folder) if module is None else None
+    if watching:
+        for file in model_files(config):
+            watching.read(file)
+    if config.fix.disable:
+        from .explain import check_disabled
+
+        check_disabled(config)  # here, since the names of lowerings are known only with PyTorch
+    result = export_model(config, graph, references, module)
+    return _outcome(result, watching.observed() if watching else None)
 
 
 def fix(config: Config, source: Path, target: Path, references: Path) -> Outcome:

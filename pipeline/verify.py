@@ -11,7 +11,7 @@ from .checks import Check, CheckName, Precision
 from .digests import file_digest, value_digest
 from .errors import Diagnostic, MachineError
 from .gpu import find_gpu, why_no_gpu
-from .job import Job
+from .job import Job, Role
 from .manifest import Record
 
 _CHECK_OF: dict[str, CheckName] = {"export": "export", "fix": "fix", "precision": "precision", "build": "engine"}
@@ -102,10 +102,13 @@ def _checks_of(job: Job, stage: str) -> Iterator[Check]:
         typed = folder / names.graph_file(precision)
         yield job.call("graph", stage_tasks.check_precision, config, fixed, typed, precision, references)
     elif kind == "build":
-        job.keep_only("build")
-        yield job.call(
-            "build", stage_tasks.check_profile, config, folder / names.graph_file(precision), precision, references
-        )
+        backends = {p: names.detail(f"build.{p}", "runtime")["backend"] for p in names.precisions("build")}
+        # The engine's own backend judges it, and a process can load only one.
+        reusable: list[Role] = ["build"] if len(set(backends.values())) == 1 else []
+        job.keep_only(*reusable)
+        config = replace(config, build=config.build.model_copy(update={"backend": backends[precision]}))
+        typed = folder / names.graph_file(precision)
+        yield job.call("build", stage_tasks.check_profile, config, typed, precision, references)
         yield _check_engine(job, precision)
 
 

@@ -42,6 +42,7 @@ def program(pytestconfig):
 def converted_once(tmp_path_factory):
     """A small model repo after `pth2trt run`, made once for all the test processes. Leave it as it is."""
     from filelock import FileLock
+
     from support.command_line import Repo
 
     base = tmp_path_factory.getbasetemp()

@@ -2,11 +2,11 @@ import runpy
 import sys
 
 import pytest
-from support.command_line import is_running, wait_for
 
 from pth2trt import ConversionError, InputError
 from pth2trt.pipeline.child import Child, Supervision
 from pth2trt.pipeline.progress import listening
+from support.command_line import is_running, wait_for
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import time
 
 import pytest
 from filelock import FileLock
+
 from support.command_line import PROGRAM, children_of, finish, is_running, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

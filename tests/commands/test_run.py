@@ -9,9 +9,9 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support.command_line import PROGRAM, Repo, finish
 
 from pth2trt.pipeline.gpu import find_gpu
+from support.command_line import PROGRAM, Repo, finish
 
 no_gpu = pytest.mark.skipif(bool(find_gpu()), reason="needs a machine with no GPU")
 ENGINE_STATUS = "passed" if find_gpu() else "not_run"

@@ -7,11 +7,11 @@ import sys
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support.watched import import_net
 
 from pth2trt.pipeline.child import Child, Supervision
 from pth2trt.pipeline.digests import Digests
 from pth2trt.pipeline.sources import UNKNOWN, Sources
+from support.watched import import_net
 
 NET = """
 import glob, os, sys, tempfile

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support.command_line import PROJECT
 
 

@@ -3,6 +3,7 @@
 import zipfile
 
 import pytest
+
 from support.command_line import PROJECT, Repo
 from support.environments import Environment
 from support.requirements import JETSON, requirements_of

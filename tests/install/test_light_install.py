@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+
 from support.command_line import Repo
 from support.environments import Environment
 from support.requirements import JETSON, requirements_of

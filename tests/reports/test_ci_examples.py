@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+
 from support.command_line import PROJECT
 
 ACTION = yaml.safe_load((PROJECT / "action.yml").read_text())

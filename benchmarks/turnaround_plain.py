@@ -1,0 +1,93 @@
+"""The peer of turnaround.py: export with PyTorch's default exporter, build, and compare at seven sizes.
+
+usage: turnaround_plain.py prepare|convert FOLDER      (FOLDER holds a corpus model as net.py)
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+mode, folder = sys.argv[1], Path(sys.argv[2])
+sys.path.insert(0, str(folder))
+import net  # noqa: E402
+
+DIMS = getattr(net, "DIMS", {})
+MIN, OPT, MAX = ({name: bounds[index] for name, bounds in DIMS.items()} for index in range(3))
+generator = np.random.default_rng(0)
+
+
+def shape_at(name, sizes):
+    return [sizes.get(size, size) for size in net.INPUTS[name]["shape"]]
+
+
+def feed_at(sizes):
+    feed = {}
+    for name, spec in net.INPUTS.items():
+        dtype = np.dtype(spec.get("dtype", "float32"))
+        if dtype.kind == "f":
+            values = generator.uniform(*spec.get("range", (-1, 1)), shape_at(name, sizes))
+        else:
+            values = generator.integers(*spec.get("range", (0, 1)), shape_at(name, sizes), endpoint=True)
+        feed[name] = np.asarray(values).astype(dtype)
+    return feed
+
+
+def prepare(model):
+    """The checkpoint and the config that both sides start from."""
+    torch.save(model.state_dict(), folder / "weights.pth")
+    config = {
+        "model": {"factory": "net.py:Model", **({"weights": "weights.pth"} if model.state_dict() else {})},
+        "inputs": net.INPUTS,
+        "dims": {name: dict(zip(("min", "opt", "max", "step"), bounds, strict=False)) for name, bounds in DIMS.items()},
+    }
+    (folder / "model.yaml").write_text(json.dumps(config))
+
+
+def export(model, path):
+    axes = [{axis: size for axis, size in enumerate(s["shape"]) if size in DIMS} or None for s in net.INPUTS.values()]
+    example = tuple(map(torch.from_numpy, feed_at(OPT).values()))
+    torch.onnx.export(model, example, path, input_names=list(net.INPUTS), dynamic_shapes=tuple(axes), verbose=False)
+
+
+def build(path):
+    import tensorrt_rtx as trt
+
+    logger = trt.Logger(trt.Logger.ERROR)
+    builder = trt.Builder(logger)
+    network, config = builder.create_network(0), builder.create_builder_config()
+    parser, profile = trt.OnnxParser(network, logger), builder.create_optimization_profile()
+    assert parser.parse_from_file(str(path))
+    for tensor in (network.get_input(index) for index in range(network.num_inputs)):
+        if -1 in tuple(tensor.shape):
+            profile.set_shape(tensor.name, *(shape_at(tensor.name, sizes) for sizes in (MIN, OPT, MAX)))
+    config.add_optimization_profile(profile)
+    path.with_suffix(".engine").write_bytes(builder.build_serialized_network(network, config))
+
+
+def compare(model, path):
+    import onnxruntime
+    from torch.utils._pytree import tree_leaves
+
+    session = onnxruntime.InferenceSession(path)
+    ladders = {name: range(bounds[0], bounds[2] + 1, *bounds[3:]) for name, bounds in DIMS.items()}
+    between = [{name: int(generator.choice(ladder)) for name, ladder in ladders.items()} for _ in range(4)]
+    for feed in map(feed_at, [MIN, OPT, MAX, *between] if DIMS else [{}, {}]):
+        with torch.no_grad():
+            wanted = [t for t in tree_leaves(model(*map(torch.from_numpy, feed.values()))) if torch.is_tensor(t)]
+        given = session.run(None, {tensor.name: feed[tensor.name] for tensor in session.get_inputs()})
+        for got, want in zip(given, wanted, strict=True):
+            np.testing.assert_allclose(got, want.numpy(), rtol=1e-3, atol=1e-4 * max(1e-2, np.abs(got).max(initial=0)))
+
+
+torch.manual_seed(0)
+module = net.Model().eval()
+if mode == "prepare":
+    prepare(module)
+else:
+    module.load_state_dict(torch.load(folder / "weights.pth"))
+    export(module, folder / "plain.onnx")
+    build(folder / "plain.onnx")
+    compare(module, folder / "plain.onnx")
