@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .ir import Decline, Value
-from .sizes import Atom, Call, Expr, Monomial, Size, follows_profile, terms_of
+from .sizes import Atom, Call, Expr, Monomial, Size, comes_from_floats, follows_profile, terms_of
 
 if TYPE_CHECKING:
     from .builder import Builder
@@ -91,11 +91,10 @@ class _SizeWriter:
         return all(any(terms_of(size).keys() - {()} == {(atom,)} for size in sizes) for atom in monomial)
 
     def _read(self, size: Expr, holders: Iterable[Value]) -> Value | None:
-        from_floats = any(isinstance(a, Call) and a.kind.startswith("int(") for term in size.terms for a in term)
         for value in holders:
             if size in (shape := value.facts.shape or ()):
                 return self.op.Shape(value, start=shape.index(size), end=shape.index(size) + 1)
-            if value.sizes and size in value.sizes and (from_floats or not follows_profile(size)):
+            if value.sizes and size in value.sizes and (comes_from_floats(size) or not follows_profile(size)):
                 return self.op.Gather(_flat(self.op, value), [value.sizes.index(size)])
         return None
 

@@ -227,7 +227,15 @@ def _tabulated(atom: Call, known: dict[Any, Size]) -> Size:
             return candidate
     atom.bounds = (int(table.min()), int(table.max()))
     key = (atom.symbols, hashlib.sha256((table - first).tobytes()).digest())
-    return known.setdefault(key, atom.size - first) + first
+    if key not in known or (comes_from_floats(known[key]) and not comes_from_floats(atom.size)):
+        known[key] = atom.size - first
+    return known[key] + first
+
+
+def comes_from_floats(size: Size) -> bool:
+    """Whether floating-point arithmetic gave it, so that it can be read from a tensor but not computed anew."""
+    calls = (atom for monomial in terms_of(size) for atom in monomial if isinstance(atom, Call))
+    return any(atom.kind.startswith("int(") or any(map(comes_from_floats, atom.arguments)) for atom in calls)
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from support.graphs import fixed
 
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.surgery import registry
 from pth2trt.pipeline.surgery.rule import Decline, rule
+from support.graphs import fixed
 
 RELU = "g (float[n,h,4] x) => (float[n,h,4] y) { y = Relu(x) }"
 DIMS = {"n": (1, 2, 3), "h": (8, 16, 64, 8)}

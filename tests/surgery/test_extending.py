@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.graphs import fixed
 
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.errors import ConversionError, InputError
 from pth2trt.pipeline.explain import check_disabled, explain, manual_page, render
+from support.graphs import fixed
 
 DOCS = Path(__file__).parents[2] / "docs"
 RULE, BUILDING, LOWERING = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
@@ -55,6 +55,7 @@ def test_the_manuals_builder_example_runs(tmp_path):
 
 def test_the_manuals_lowering_converts_a_custom_operator(tmp_path):
     import torch
+
     from support.convert import convert, module_of
 
     @torch.library.custom_op("acme::soft_clamp", mutates_args=())

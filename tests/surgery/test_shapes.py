@@ -4,20 +4,24 @@ import random
 
 import numpy as np
 import pytest
-from support.analysis import analysed, assert_sound
-from support.graphs import parse, profile_of
 
 from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.surgery.region import Region
 from pth2trt.pipeline.surgery.sizes import Symbol, evaluate, follows_profile, grid_of
+from support.analysis import analysed, assert_sound
+from support.graphs import parse, profile_of
 
 DIMS = {"n": (1, 2, 3), "h": (5, 9, 23), "w": (8, 16, 40, 4)}
 END = np.iinfo(np.int64).max
 CONSTANTS = {
     **{f"i{number}".replace("-", "_"): np.int64(number) for number in range(-3, 8)},
     **{f"v{number}".replace("-", "_"): np.array([number]) for number in range(-9, 13)},
-    "end": np.array([END]), "begin": np.array([-END]), "kernel": np.ones((4, 4, 3, 3), np.float32),
-    "zero": np.float32(0), "ratio": np.float32(0.7), "scales": np.float32([1, 1, 0.7, 2.5]),
+    "end": np.array([END]),
+    "begin": np.array([-END]),
+    "kernel": np.ones((4, 4, 3, 3), np.float32),
+    "zero": np.float32(0),
+    "ratio": np.float32(0.7),
+    "scales": np.float32([1, 1, 0.7, 2.5]),
 }
 
 

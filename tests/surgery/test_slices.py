@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
-from support.assignments import Program
-from support.graphs import fixed
 
 from pth2trt.pipeline.surgery.rules.slices import shifted_products
+from support.assignments import Program
+from support.graphs import fixed
 
 SPELLINGS = ("dynamo", "torchscript")
 ALL = slice(None)

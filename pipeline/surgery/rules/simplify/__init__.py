@@ -9,6 +9,7 @@ from .merge_reshapes import merge_reshapes
 from .merge_transposes import merge_transposes
 from .promote_operands import promote_operands
 from .remove_identities import remove_identities
+from .separate_if import separate_if_from_loop
 from .shapes_from_inputs import shapes_from_inputs
 from .simplify_fills import simplify_fills
 
@@ -24,4 +25,5 @@ RULES = (
     merge_reshapes,
     merge_transposes,
     merge_casts,
+    separate_if_from_loop,
 )

@@ -5,7 +5,7 @@ import numpy as np
 from ...graph_io import byte_count
 from ...ir import constant
 from ...kernels import run_node
-from ...rule import Builder, Node, Replacement, rule
+from ...rule import Builder, Node, Replacement, Value, rule
 from ...sizes import product
 
 RANDOM = (
@@ -22,6 +22,7 @@ MAX_GROWTH = 16 << 20
 """Bytes that one node may add to the engine's weights."""
 MAX_REPETITION = 4 << 10
 """The same for a node that only repeats its input, which TensorRT does for free inside the next kernel."""
+_TAKE_WEIGHTS = ("Conv", "ConvTranspose", "DeformConv", "LSTM", "GRU", "RNN", "Resize", "PRelu")
 _REPEATING = ("Expand", "ConstantOfShape", "Tile")
 
 
@@ -41,7 +42,7 @@ def fold_constants(node: Node, op: Builder) -> Replacement:
     if any(value.facts.dtype is None for value in node.outputs if value.name):
         return None
     allowed = sum(byte_count(value) for value in node.inputs if value.name)
-    allowed += MAX_REPETITION if node.op in _REPEATING else MAX_GROWTH
+    allowed += MAX_REPETITION if node.op in _REPEATING and not _is_weight(node.outputs[0]) else MAX_GROWTH
     sizes = [product(v.shape) * v.dtype.itemsize for v in node.outputs if v.facts.shape is not None]
     if any(op.bounds(size)[0] > allowed for size in sizes):
         return None
@@ -51,3 +52,9 @@ def fold_constants(node: Node, op: Builder) -> Replacement:
     return [
         constant(np.asarray(a, v.facts.dtype), v.name or "unused") for a, v in zip(arrays, node.outputs, strict=True)
     ]
+
+
+def _is_weight(value: Value) -> bool:
+    """Exporters write a missing bias as an Expand of zero, and these operators want a constant."""
+    takers = (user for user in value.users if user.op in _TAKE_WEIGHTS or user.op.endswith("Normalization"))
+    return any(value in user.inputs[1:5] for user in takers)

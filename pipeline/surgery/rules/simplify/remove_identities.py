@@ -22,7 +22,9 @@ def remove_identities(node: Node, op: Builder) -> Replacement:
         Expand(x, Shape(x))  ->  x
     """
     x, result = node.inputs[0], node.outputs[0]
-    if node.op == "Identity" or (node.op in _SINGLE and len(node.inputs) == 1):
+    if node.op == "Identity":
+        return None if node.marks else x
+    if node.op in _SINGLE and len(node.inputs) == 1:
         return x
     if node.op in ("Cast", "CastLike"):
         return op.cast(x, result.dtype) if x.dtype == result.dtype or node.op == "CastLike" else None

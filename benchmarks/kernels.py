@@ -1,0 +1,96 @@
+"""Kernels after TensorRT's fusion: pth2trt's graph against those of PyTorch's two exporters. Needs no GPU.
+
+usage: kernels.py [--fp16] [--cache DIR] CASE.py...     (cases are in tests/corpus)
+
+A count is a stand-in for speed, not a latency. A stock graph that is wrong at some size, or does not build, is no peer.
+`--cache` keeps the exported graphs, which take most of the time, for the next run.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+import onnx
+import torch
+
+from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.errors import Pth2trtError
+from pth2trt.pipeline.graph_runner import replay
+from pth2trt.pipeline.precision import write_precision
+from pth2trt.pipeline.probes import random_feed
+from pth2trt.pipeline.references import load_references
+from pth2trt.pipeline.surgery import fix_graph
+from support.convert import config_for, exported, load_case
+
+
+def export_stock(module, profile, dynamo, path):
+    example = tuple(map(torch.tensor, random_feed(profile, profile.corner("opt")).values()))
+    axes = {spec.name: {i: d for i, d in enumerate(spec.shape) if isinstance(d, str)} for spec in profile.inputs}
+    dynamic = {"dynamic_shapes": tuple(a or None for a in axes.values())} if dynamo else {"dynamic_axes": axes}
+    try:
+        torch.onnx.export(module, example, path, dynamo=dynamo, input_names=list(axes), verbose=False, **dynamic)
+    except Exception as error:
+        print(f"{path.name}: {type(error).__name__}", file=sys.stderr)
+
+
+def kernels(graph, config, references, scratch, precision="fp32"):
+    try:
+        built = build_engine(graph, scratch / "engine", precision, config.profile, config.build, references)
+    except Pth2trtError:
+        return "does not build"
+    return built.kernels if built.check.status == "passed" else "wrong"
+
+
+def stock_kernels(graph, config, references, scratch):
+    if not graph.exists():
+        return "does not export"
+    # The stock exporters name outputs as they please.
+    model, probes = onnx.load(graph), load_references(references)
+    for output, name in zip(model.graph.output, probes[0].output_shapes, strict=False):
+        if output.name != name:
+            model.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
+            output.name = name
+    onnx.save(model, scratch / "stock.onnx")
+    if replay(scratch / "stock.onnx", probes, stop_early=True).mismatches:
+        return "wrong"
+    return kernels(scratch / "stock.onnx", config, references, scratch)
+
+
+def measure(case, cache, scratch, fp16):
+    module, inputs, dims = load_case(case)
+    config = config_for(inputs, dims)
+    ours, dynamo, torchscript = (cache / f"{case.stem}.{route}.onnx" for route in ("ours", "dynamo", "torchscript"))
+    references, fixed = ours.with_suffix(".npz"), scratch / "fixed.onnx"
+    if not references.exists():
+        export_stock(module, config.profile, True, dynamo)
+        export_stock(module, config.profile, False, torchscript)
+        result = exported(module, inputs, dims)
+        shutil.copy(result.exported_path, ours)
+        shutil.copy(result.references, references)
+    check = fix_graph(ours, fixed, config.profile, config.fix, references, config.folder).check
+    row = [stock_kernels(graph, config, references, scratch) for graph in (dynamo, torchscript)]
+    row.append(kernels(fixed, config, references, scratch) if check.status == "passed" else "wrong")
+    if fp16:
+        write_precision(fixed, scratch / "fp16.onnx", "fp16", config, references)
+        row.append(kernels(scratch / "fp16.onnx", config, references, scratch, "fp16"))
+    return row
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("cases", nargs="+", type=Path)
+    parser.add_argument("--fp16", action="store_true")
+    parser.add_argument("--cache", type=Path)
+    options = parser.parse_args()
+    columns = ["case", "default exporter", "TorchScript exporter", "pth2trt", *["pth2trt, fp16"] * options.fp16]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
+    with tempfile.TemporaryDirectory() as folder:
+        cache = options.cache or Path(folder)
+        cache.mkdir(parents=True, exist_ok=True)
+        for case in options.cases:
+            row = measure(case.resolve(), cache, Path(folder), options.fp16)
+            print(f"| {' | '.join(map(str, [case.stem, *row]))} |", flush=True)
