@@ -38,7 +38,7 @@ class CalibrationSettings(Section):
     samples: int = Field(256, ge=1)
     """The most samples to take from `data`. Every fourth is held out to judge the result."""
     method: Literal["mse", "max", "percentile", "entropy"] = "mse"
-    """How the int8 range of an activation is chosen. fp8 always takes the maximum."""
+    """How the int8 range of an activation is chosen. fp8 always takes twice the maximum."""
     percentile: float = Field(99.99, gt=50, le=100)
     """The share of values, in percent, that the `percentile` method leaves unclipped."""
     weights_only: bool = False

@@ -21,7 +21,9 @@ from .statistics import Channels
 STRENGTHS = (0.25, 0.5, 0.75)
 WIDEST_RATIO = 32
 """A channel that was quiet on the samples is stretched no further than this: it may not be quiet on others."""
-WORTHWHILE = 0.8
+WORTHWHILE = 0.7
+_AFTER_FEEDBACK = 0.25
+"""About how much of the weights' rounding noise is left once their errors have been made to cancel."""
 _PER_CHANNEL = {"Relu", "LeakyRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Identity", "Add"}
 
 
@@ -44,6 +46,18 @@ def best_divisor(readers: Sequence[tuple[Layer, Channels]]) -> tuple[Array, floa
     return candidates[int(np.argmin(left))], min(left)
 
 
+def smoothing(readers: Sequence[Layer], seen: Channels) -> tuple[Array, Array] | None:
+    """The shift and then the factor for each channel, as fp16 numbers. None where they would gain little."""
+    if seen.peak.max() > np.finfo(np.float16).max:
+        return None
+    shift = ((seen.low + seen.high) / 2).astype(np.float16).astype(np.float32)
+    centred = seen.moved(np.ones(1), shift)
+    divisor, left = best_divisor([(layer, centred) for layer in readers])
+    if left * centred.peak.max() ** 2 >= WORTHWHILE * seen.peak.max() ** 2:
+        return None
+    return shift, (1 / divisor).astype(np.float16).astype(np.float32)
+
+
 class _Noise:
     """The variance that uniform rounding of both operands adds to a layer's outputs."""
 
@@ -58,7 +72,7 @@ class _Noise:
         of_input = (self.channels.peak / divisor).max() ** 2 * (self.importance @ divisor**2)
         steps = (self.largest * divisor.astype(np.float32).reshape(self.layer.groups, 1, -1)).max(2)
         power = (self.channels.power / divisor**2).reshape(self.layer.groups, -1).sum(1)
-        return float(of_input + self.taps * (np.square(steps, dtype=np.float64).sum(1) @ power))
+        return float(of_input + _AFTER_FEEDBACK * self.taps * (np.square(steps, dtype=np.float64).sum(1) @ power))
 
 
 @dataclass
@@ -73,14 +87,15 @@ class _Stream:
 
 def equalised(
     network: Network, layers: Collection[Layer], statistics: Mapping[str, Channels]
-) -> tuple[Network, dict[str, Array]]:
-    """A network that computes the same with better balanced channels, and what each tensor was divided by."""
+) -> tuple[Network, dict[str, Channels]]:
+    """A network that computes the same with better balanced channels, and its statistics."""
     divisors: dict[str, Array] = {}
     touched: dict[str, Layer] = {}
     for stream in _streams(network, layers):
         readers = [(layer, statistics.get(layer.input)) for layer in stream.readers.values()]
         measured = [(layer, seen) for layer, seen in readers if seen and len(seen.peak) == layer.inputs]
-        if measured:
+        widths = {len(statistics[name].peak) for name in stream.tensors if name in statistics}
+        if measured and len(widths) == 1:
             divisor, left = best_divisor(measured)
             if left < WORTHWHILE:
                 divisors.update(dict.fromkeys(stream.tensors, divisor))
@@ -94,7 +109,8 @@ def equalised(
             if out is not None and node.input[2:] and node.input[2]:
                 bias = network.constants[node.input[2]]
                 node.input[2] = result.add_constant(f"{node.name}/bias", (bias / out).astype(bias.dtype))
-    return result.copy(), divisors
+    moved = {name: seen.moved(divisors[name]) for name, seen in statistics.items() if name in divisors}
+    return Network(result.model, result.used_constants(), result.types, result.shapes), {**statistics, **moved}
 
 
 def _streams(network: Network, layers: Collection[Layer]) -> Iterator[_Stream]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from ..references import Reference
 from .emulate import RunError, Runner, emulated
 from .judge import OutputJudge, Standard, written
 from .network import Network
-from .tolerances import METRIC_NAMES, levels, shortfall
+from .tolerances import METRIC_NAMES, shortfall
 
 _STANDARD_ERRORS = 2
 """A mean over few samples must clear its target by this much, so that other samples are likely to meet it too."""
@@ -27,13 +27,16 @@ class Outcome:
     misses: tuple[str, ...]
     """Each way in which the target was not met, with the figure that was reached."""
     figures: dict[str, float] = field(default_factory=dict)
+    sharp: bool = False
+    """Whether class scores meet their stricter level too."""
 
 
 class Goal:
     """The target on the held-out samples, and `verify`'s tolerances on the stored references."""
 
     def __init__(self, config: Config, standard: Standard, held_out: Sequence[Reference], stored: Sequence[Reference]):
-        self.config, self.standard, self.held_out, self.stored = config, standard, held_out, stored
+        self.config, self.held_out, self.stored = config, held_out, stored
+        self.strict, self.standard = standard, replace(standard, class_scores=frozenset())
         self.target = config.calibration.target
         self._where = config.where("calibration", "target", "metric")
         self._metric: Callable[[Feed, Feed], float] | None = None
@@ -46,13 +49,16 @@ class Goal:
             judge, own = self._judged(runner, self.held_out, self._metric is not None)
             misses = [*(f"output {name!r} {fault}" for name, fault in judge.faults.items()), *self._misses(judge, own)]
             figures = {key: value for key, value in judge.verdict().figures.items() if key != "outputs"}
+            sharp = not any(_shortfalls(judge, lambda name: _warning_levels(self.strict, name)))
             if not misses:
                 judge = judge if self.stored == self.held_out else self._judged(runner, self.stored)[0]
                 verdict = judge.verdict()
                 misses = [found.message for found in (*verdict.errors, *(() if self.target else verdict.warnings))]
+                judge.standard = self.strict
+                sharp = sharp and not judge.verdict().warnings
         except RunError as error:
             return Outcome((error.diagnostics[0].message,))
-        return Outcome(tuple(misses), figures if own is None else {**figures, "metric": own})
+        return Outcome(tuple(misses), figures if own is None else {**figures, "metric": own}, sharp and not misses)
 
     def damage(self, typed: Network, references: Sequence[Reference]) -> float:
         """A figure that adds up, roughly, over the layers that cause it."""
@@ -90,27 +96,35 @@ class Goal:
             raise InputError(Diagnostic(message, self._where)) from None
 
     def _misses(self, judge: OutputJudge, own: float | None) -> Iterator[str]:
-        if self.target and self.target.at_least is not None and own is not None and not own >= self.target.at_least:
+        if self.target is None:
+            yield from _shortfalls(judge, lambda name: _warning_levels(self.standard, name))
+            return
+        if self.target.at_least is not None and own is not None and not own >= self.target.at_least:
             yield f"{self.target.metric} is {own:.6g}, and the target is {self.target.at_least:.6g}"
-        measured = {metric for tally in judge.tallies.values() for metric in tally.figures()}
-        for name, tally in judge.tallies.items():
-            figures, scores = tally.figures(), tally.scores()
-            for metric, aim in self._aims(name).items():
-                # An integer output, such as a class, is its own top-1.
-                value = figures.get(metric, figures.get("agreement") if metric == "top1" else None)
-                column = {"error": 1, "cosine": 2}.get(metric)
-                spread = np.std([score[column] for score in scores], ddof=1) if column and scores[1:] else 0.0
-                margin = _STANDARD_ERRORS * float(spread) / math.sqrt(max(len(scores), 1))
-                if value is not None and shortfall(metric, value) + margin > shortfall(metric, aim):
-                    reached = f"{written(metric, value)}{f' ± {margin:.1g}' if margin else ''}"
-                    yield f"output {name!r} has {METRIC_NAMES[metric]} {reached}, and the target is {aim:.10g}"
-        for metric in self._aims("") if self.target and not judge.faults else ():
-            if metric not in measured and not (metric == "top1" and "agreement" in measured):
+        aims = self.target.model_dump(include={"error", "cosine", "top1"}, exclude_none=True)
+        yield from _shortfalls(judge, lambda name: aims)
+        for metric in () if judge.faults else aims:
+            if all(_figure(tally.figures(), metric) is None for tally in judge.tallies.values()):
                 where = self.config.where("calibration", "target", metric)
                 raise InputError(Diagnostic(f"no output of this model has a {METRIC_NAMES[metric]} to measure", where))
 
-    def _aims(self, output: str) -> dict[str, float]:
-        if self.target:
-            return self.target.model_dump(include={"error", "cosine", "top1"}, exclude_none=True)
-        found = levels(self.standard.precision, self.standard.settings, output)
-        return {metric: level.warn for metric, level in found.items()}
+
+def _warning_levels(standard: Standard, output: str) -> dict[str, float]:
+    return {metric: level.warn for metric, level in standard.levels(output).items()}
+
+
+def _figure(figures: dict[str, float], metric: str) -> float | None:
+    """An integer output, such as a class, is its own top-1."""
+    return figures.get(metric, figures.get("agreement") if metric == "top1" else None)
+
+
+def _shortfalls(judge: OutputJudge, aims: Callable[[str], dict[str, float]]) -> Iterator[str]:
+    for name, tally in judge.tallies.items():
+        figures, scores = tally.figures(), tally.scores()
+        for metric, aim in aims(name).items():
+            value, column = _figure(figures, metric), {"error": 1, "cosine": 2}.get(metric)
+            spread = np.std([score[column] for score in scores], ddof=1) if column and scores[1:] else 0.0
+            margin = _STANDARD_ERRORS * float(spread) / math.sqrt(max(len(scores), 1))
+            if value is not None and shortfall(metric, value) + margin > shortfall(metric, aim):
+                reached = f"{written(metric, value)}{f' ± {margin:.1g}' if margin else ''}"
+                yield f"output {name!r} has {METRIC_NAMES[metric]} {reached}, and the target is {aim:.10g}"

@@ -15,8 +15,9 @@ from ..probes import Array
 from . import padding, sets
 from .files import read_network
 from .metrics import Tally, is_float, new_non_finite
-from .network import Network
-from .tolerances import METRIC_NAMES, levels, shortfall
+from .network import FLOATS, Network
+from .operators import LAYERS, RESHAPES
+from .tolerances import METRIC_NAMES, Levels, levels, shortfall
 
 Tensors = Mapping[str, Array]
 
@@ -39,11 +40,27 @@ class Standard:
     selected: dict[str, str]
     """The outputs that are compared as sets, each with the key of its group."""
     mask: str
+    class_scores: frozenset[str] = frozenset()
+    """The outputs that are held to a stricter cosine."""
 
     @classmethod
     def of(cls, network: Network, precision: Precision, settings: VerifySettings) -> Standard:
         mask = next((entry.value for entry in network.model.metadata_props if entry.key == padding.METADATA_KEY), "")
-        return cls(precision, settings, {} if precision == "fp32" else sets.selected_outputs(network), mask)
+        selected = {} if precision == "fp32" else sets.selected_outputs(network)
+        scores = [value.name for value in network.model.graph.output if _is_class_scores(network, value.name)]
+        return cls(precision, settings, selected, mask, frozenset(scores if precision == "int8" else ()))
+
+    def levels(self, output: str) -> dict[str, Levels]:
+        return levels(self.precision, self.settings, output, output in self.class_scores)
+
+
+def _is_class_scores(network: Network, output: str) -> bool:
+    """Whether this is [batch, classes], straight from a layer."""
+    node = network.producers.get(output)
+    while node is not None and node.op_type in RESHAPES | {"Add", "Cast", "Softmax", "LogSoftmax", "Sigmoid"}:
+        varying = [name for name in node.input if network.types.get(name) in FLOATS and name not in network.constants]
+        node = network.producers.get(varying[0]) if len(varying) == 1 else None
+    return node is not None and node.op_type in LAYERS and len(network.shapes.get(output, ())) == 2
 
 
 class OutputJudge:
@@ -115,7 +132,7 @@ class OutputJudge:
 
     def _excesses(self, name: str, figures: Mapping[str, float]) -> Iterator[tuple[bool, Diagnostic]]:
         precision = self.standard.precision
-        for metric, level in levels(precision, self.standard.settings, name).items():
+        for metric, level in self.standard.levels(name).items():
             if metric not in figures:
                 continue
             worst = figures.get(f"worst_{metric}", figures[metric])

@@ -14,16 +14,18 @@ from ..errors import ConversionError, Diagnostic, InputError
 from ..probes import Feed
 from ..references import Reference
 from . import padding, samples, search
-from .calibrate import Calibration, Grid, calibrate, weights_only
+from .calibrate import Calibration, calibrate, weights_only
 from .check import SCALES_KEY, scored, typical
 from .emulate import Runner, emulated
+from .fold import with_norms_folded
 from .goal import Goal, Outcome
+from .grid import Grid
 from .half_plan import UNSUPPORTED, low_nodes, stays_fp32
 from .judge import Standard
 from .keep import kept_precisions
 from .layers import NARROWEST, Layer, find_layers, is_wide_enough
 from .network import BFLOAT16, FLOAT16, Network
-from .operators import EXACT
+from .operators import EXACT, HEAVY
 from .quantize import quantised
 from .ranges import measure_ranges
 from .retype import Retyper
@@ -35,6 +37,8 @@ _RANKING_MULTIPLICATIONS = 2e12
 """The work that ranking may take. It is counted and not timed, so that the result is the same on every machine."""
 _RANKING_SAMPLES = 8
 _TRIALS = range(24, 129)
+_SPARE_WEIGHTS = 0.15
+"""The share of the weights that may be moved up for the sake of class scores."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class Planner:
                 network.model.metadata_props.add(key=key, value=value)
         self.standard = Standard.of(network, precision, config.verify)
         self.kept = kept_precisions(network, config)
+        self.network = network = with_norms_folded(network, self.kept)
         self.sample_counts = [0, 0]
         """How many samples of `data` were calibrated on, and how many held out."""
         self.exact = Runner(emulated(network))
@@ -140,15 +145,17 @@ class Planner:
         return self._outcomes[choice]
 
     def choose(self) -> Choice:
-        choice = Choice()
+        choice, target = Choice(), self.settings.target
         if self.settings.search and self.outcome(choice).misses:
             choice = Choice(to_half=frozenset(self._movable(self.layers)))
             if self.outcome(choice).misses:
                 choice = self._search_halves(choice)
             if self.layers and not self.outcome(choice).misses:
                 choice = self._search_layers(choice)
-        if self.settings.target and (misses := self.outcome(choice).misses):
+        if target and (misses := self.outcome(choice).misses):
             raise self._unreachable(misses)
+        if self.settings.search and not target and self.standard.class_scores and not self.outcome(choice).sharp:
+            choice = self._sharpened(choice)
         return choice
 
     def _movable(self, names: Iterable[str]) -> list[str]:
@@ -158,24 +165,49 @@ class Planner:
         low = self.low()
         # A node that only moves values follows its neighbours.
         names = self._movable(n.name for n in self.network.nodes if n.name in low and n.op_type not in EXACT)
-        groups = self._ranked(names, lambda group: self.retyper.retyped(self.network, group))
+        groups = list(self._ranked(names, lambda group: self.retyper.retyped(self.network, group)))
+        # The last group is never moved, and without a layer in it no 16-bit node would be left.
+        heavy = {node.name for node in self.network.nodes if node.op_type in HEAVY}
+        last = next((group for group in reversed(groups) if heavy.intersection(group)), None)
+        groups.sort(key=lambda group: group == last)
         moved = search.fewest(groups, lambda names: not self.outcome(replace(start, to_fp32=names)).misses)
-        if moved is None and self.settings.target:
-            moved = frozenset(chain(*groups[:-1]))
-        return replace(start, to_fp32=frozenset(names) if moved is None else moved)
+        # A stated target that only pure fp32 meets is out of reach, so one group is left to say by how much.
+        return replace(start, to_fp32=moved or frozenset(chain(*groups[: -1 if self.settings.target else None])))
+
+    @cached_property
+    def _harm_of_layers(self) -> dict[search.Group, float]:
+        nodes, names = {node.name for node in self.network.nodes}, self._movable(self.layers)
+        return self._ranked(names, lambda group: quantised(self.calibration, self.grid, group, nodes)[0])
 
     def _search_layers(self, start: Choice) -> Choice:
-        names = [name for name in self._movable(self.layers) if name not in start.to_fp32]
         if start.to_fp32 and not self.outcome(replace(start, to_half=frozenset())).misses:
             return replace(start, to_half=frozenset())
-        everything = {node.name for node in self.network.nodes}
-        groups = self._ranked(names, lambda group: quantised(self.calibration, self.grid, group, everything)[0])
+        groups = [group for group in self._harm_of_layers if not start.to_fp32.issuperset(group)]
         moved = search.fewest(groups, lambda names: not self.outcome(replace(start, to_half=names)).misses)
-        if moved is None and self.settings.target and len(names) == len(self.layers):
+        if moved is None and self.settings.target and self._movable(self.layers) == self.layers:
             moved = frozenset(chain(*groups[:-1]))
         return start if moved is None else replace(start, to_half=moved)
 
-    def _ranked(self, names: Sequence[str], variant: Callable[[search.Group], Network]) -> list[search.Group]:
+    def _sharpened(self, start: Choice) -> Choice:
+        """Move up the layers that harm class scores most, as long as they hold few of the weights."""
+        sizes = {name: self.calibration.layers[name].weight.size for name in self.layers}
+        room = _SPARE_WEIGHTS * sum(sizes.values()) - sum(sizes.get(name, 0) for name in start.to_half | start.to_fp32)
+        groups: list[search.Group] = []
+        for group in self._harm_of_layers if room > 0 else ():
+            if start.to_half.isdisjoint(group) and (size := sum(sizes[name] for name in group)) <= room:
+                groups.append(group)
+                room -= size
+
+        def moving(names: Iterable[str]) -> Choice:
+            return replace(start, to_half=start.to_half.union(names))
+
+        # Where the level cannot be reached, the layers of more than average harm are still worth their cost.
+        average = sum(self._harm_of_layers.values()) / len(self._harm_of_layers) if groups else 0
+        harmful = (name for group in groups if self._harm_of_layers[group] > average for name in group)
+        choice = moving(search.fewest([*groups, ()], lambda names: self.outcome(moving(names)).sharp) or harmful)
+        return start if self.outcome(choice).misses else choice
+
+    def _ranked(self, names: Sequence[str], variant: Callable[[search.Group], Network]) -> dict[search.Group, float]:
         """Sensitivity is measured on calibration samples, so that the held-out ones stay a fair judge."""
         feeds = self._calibration_feeds if self.config.data else lambda: (r.inputs() for r in self.goal.held_out)
         first = next(samples.first_samples(self.config.profile, feeds(), 1))

@@ -8,7 +8,8 @@ import numpy as np
 from onnx import NodeProto
 
 from ..probes import Array
-from .calibrate import Calibration, Grid
+from .calibrate import Calibration
+from .grid import Grid
 from .layers import Layer, quantised_uses
 from .network import FLOAT, Network, Scope, attribute, make_node, numpy_type, rewrite, set_attribute
 

@@ -6,11 +6,10 @@ import numpy as np
 
 from ..config.calibration_section import CalibrationSettings
 from ..probes import Array
+from .statistics import FEW_VALUES
 
 BINS = 2048
 _LEVELS = 127
-_FEWEST_VALUES = 8 * BINS
-"""A sparser histogram does not show the tail that would be clipped."""
 
 
 class Histogram:
@@ -30,14 +29,15 @@ class Histogram:
 
     def limit(self, settings: CalibrationSettings) -> float:
         """The magnitude that the largest 8-bit number will stand for."""
-        if settings.method == "max" or not self.counts.any() or self.size < _FEWEST_VALUES:
+        if settings.method == "max" or not self.counts.any() or self.size < FEW_VALUES:
             return self.peak
         if settings.method == "percentile":
             kept = int(np.searchsorted(np.cumsum(self.counts), self.counts.sum() * settings.percentile / 100)) + 1
         else:
             cost = _squared_error if settings.method == "mse" else _divergence
             kept = min(range(BINS, _LEVELS, -16), key=lambda bins: cost(self.counts, bins))
-        return self.peak * min(kept, BINS) / BINS
+        # The room that was left above the largest value seen is for other samples, so the same share of it stays.
+        return self.peak * min(1, kept / (np.flatnonzero(self.counts)[-1] + 1.0))
 
 
 def _squared_error(counts: Array, kept: int) -> float:

@@ -12,7 +12,7 @@ _RETURNS = 8
 """How many of the moved groups are tried back in low precision."""
 
 
-def ranked(names: Sequence[str], damage: Callable[[Group], float], trials: int) -> list[Group]:
+def ranked(names: Sequence[str], damage: Callable[[Group], float], trials: int) -> dict[Group, float]:
     """Groups of neighbours, the most harmful first. With too few trials for all, the worst groups are split most."""
     count = len(names) if len(names) <= trials else _FIRST_GROUPS
     harm: dict[Group, float] = {}
@@ -26,8 +26,8 @@ def ranked(names: Sequence[str], damage: Callable[[Group], float], trials: int) 
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
         progress.note(f"ranking layers by sensitivity, trial {trial + 1} of at most {min(trials, 2 * len(names))}")
         group = waiting.pop(0)
-        harm[group] = damage(group) if group else 0.0
-    return sorted(filter(None, harm), key=lambda group: -harm[group])
+        harm[group] = damage(group)
+    return dict(sorted(harm.items(), key=lambda item: -item[1]))
 
 
 def fewest(groups: Sequence[Group], meets: Callable[[frozenset[str]], bool]) -> frozenset[str] | None:

@@ -24,6 +24,8 @@ class Levels(NamedTuple):
 
 
 _EIGHT_BITS = {"error": Levels(0.2, 0.5), "cosine": Levels(0.99, 0.95), "agreement": Levels(0.85, 0.6)}
+CLASS_COSINE = 0.998
+"""Where int8 class scores earn a warning. The winner leads by little: at 0.996, one in seven may already change."""
 _DEFAULTS: dict[Precision, dict[str, Levels]] = {
     "fp32": {"error": Levels(0.001, 0.005), "agreement": Levels(0.999, 0.99)},
     "fp16": {"error": Levels(0.01, 0.05), "agreement": Levels(0.95, 0.8)},
@@ -38,8 +40,12 @@ def shortfall(metric: str, value: float) -> float:
     return value if metric == "error" else 1 - value
 
 
-def levels(precision: Precision, settings: VerifySettings, output: str) -> dict[str, Levels]:
+def levels(
+    precision: Precision, settings: VerifySettings, output: str, class_scores: bool = False
+) -> dict[str, Levels]:
     found = dict(_DEFAULTS[precision])
+    if class_scores:
+        found["cosine"] = found["cosine"]._replace(warn=CLASS_COSINE)
     stated = settings.tolerance.get(precision)
     for tolerance in (stated, stated and stated.outputs.get(output)):
         for metric in METRICS:

@@ -1,15 +1,15 @@
 import numpy as np
 import onnx
 import pytest
-from support.precisions import normal, relative_error, typed
 
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.provenance import source_of
+from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}
 MLP = "g (float[n,32] x) => (float[n,32] y) { m = MatMul(x, u) a = Add(m, bias) b = Relu(a) y = Gemm<transB=1>(b, v) }"
 WEIGHTS = {"u": normal(32, 32), "v": normal(32, 32, seed=1), "bias": normal(32)}
-ROWS = {"x": normal(32, 32, scale=1)}
+ROWS = {"x": normal(32, 32, seed=2, scale=1)}
 RESIDUAL = """g (float[n,3,8,8] x) => (float[n,16,8,8] y) {
     stem = Conv(x, w0) s = Relu(stem) c1 = Conv<pads=[1,1,1,1]>(s, w1, b1) r1 = Relu(c1) c2 = Conv(r1, w2)
     sum = Add(c2, s) r2 = Relu(sum) p = AveragePool<kernel_shape=[2,2], strides=[2,2]>(r2)
@@ -149,3 +149,34 @@ def test_a_damaged_scale_fails_the_check(tmp_path):
     scale.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(scale) * np.float16(80), name))
     onnx.save(model, graph.path)
     assert graph.recheck().status == "failed"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize("norm", ["y = BatchNormalization(c, g, b, b, var)", "m = Mul(c, column) y = Add(column, m)"])
+def test_norms_are_folded_into_their_convolution(tmp_path, precision, norm):
+    text = f"g (float[n,32,4,4] x) => (float[n,32,4,4] y) {{ c = Conv<group=2, pads=[1,1,1,1]>(x, w, b) {norm} }}"
+    constants = {
+        "w": normal(32, 16, 3, 3),
+        "g": normal(32, scale=1),
+        "b": normal(32),
+        "column": normal(32, 1, 1, scale=1),
+    }
+    constants["var"] = np.geomspace(1e-2, 1e6, 32, dtype=np.float32)
+    graph = typed(tmp_path, precision, text, constants, N, {"x": normal(16, 32, 4, 4, scale=1)})
+    assert set(graph.ops) <= {"Conv", "Cast", "QuantizeLinear", "DequantizeLinear"}
+    assert graph.check.figures["share"] == 1
+    assert graph.check.figures["error"] < 0.03
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+@pytest.mark.parametrize(("groups", "dilation"), [(1, 1), (2, 2), (80, 1)])
+def test_weights_are_rounded_so_that_their_errors_cancel(tmp_path, precision, groups, dilation):
+    attributes = f"group={groups}, dilations=[{dilation},{dilation}]"
+    text = f"g (float[n,80,12,12] x) => (float[n,80,h,w] y) {{ y = Conv<{attributes}>(x, k) }}"
+    kernel, smooth = normal(80, 80 // groups, 3, 3), normal(64, 80, 1, 1, scale=1) + normal(64, 80, 12, 12, scale=0.05)
+    network = typed(tmp_path, precision, text, {"k": kernel}, N, {"x": smooth}).network
+    values, scale = network.constants["node_y/q"], network.constants["node_y/scale/half"].astype(np.float32)
+    steps = kernel / scale[:, None, None, None]
+    nearest = (np.rint(steps) if precision == "int8" else steps).astype(values.dtype)
+    errors = [np.square((choice.astype(np.float32) - steps).sum((2, 3))).mean() for choice in (values, nearest)]
+    assert errors[0] < errors[1] / 3

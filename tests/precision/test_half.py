@@ -1,12 +1,12 @@
 import numpy as np
 import onnx
 import pytest
-from support.precisions import normal, relative_error, typed
 
 from pth2trt.pipeline import onnx_files
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.precision.files import copy_graph, read_network
 from pth2trt.pipeline.provenance import source_of
+from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}
 MLP = "g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) b = Relu(a) y = MatMul(b, v) }"

@@ -1,0 +1,118 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import yaml
+
+from pth2trt.pipeline.config.calibration_section import CalibrationSettings
+from pth2trt.pipeline.errors import ConversionError, InputError
+from pth2trt.pipeline.precision import search
+from pth2trt.pipeline.precision.calibrate import calibrate
+from pth2trt.pipeline.precision.files import read_network
+from pth2trt.pipeline.precision.grid import Grid
+from pth2trt.pipeline.precision.layers import find_layers
+from pth2trt.pipeline.precision.scales import Histogram
+from support.precisions import normal, typed
+
+N = {"n": (1, 4, 8)}
+ROWS = {"x": normal(64, 32, scale=1)}
+# Layer b reads the small difference between two large values, which 8 bits cannot hold.
+FRAGILE = """g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) wave = Sin(x) big = Mul(wave, far)
+    sum = Add(big, a) both = Concat<axis=1>(sum, big) b = MatMul(both, minus) y = MatMul(b, v) }"""
+WEIGHTS = {"u": normal(32, 32), "v": normal(32, 32, seed=1), "far": 60.0}
+WEIGHTS["minus"] = np.vstack([np.eye(32), -np.eye(32)]).astype(np.float32)
+CANCELLING = """g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) up = Add(a, far) down = Sub(up, far)
+    y = MatMul(down, v) }"""
+
+
+def test_the_one_fragile_layer_is_moved_up_and_can_be_pinned(tmp_path):
+    assert (
+        typed(tmp_path, "int8", FRAGILE, WEIGHTS, N, ROWS, calibration={"search": False}).check.figures["cosine"] < 0.99
+    )
+    graph = typed(tmp_path, "int8", FRAGILE, WEIGHTS, N, ROWS)
+    assert graph.precisions("a", "b", "y") == ["int8", "fp16", "int8"]
+    assert graph.result.figures["moved"] == [
+        {"node": "node_b", "module": "net.b", "source": "net.py:6", "precision": "fp16"}
+    ]
+    assert graph.result.figures["held_out"]["cosine"] > 0.99
+    searched = graph.path.read_bytes()
+    pinned = typed(tmp_path, "int8", FRAGILE, WEIGHTS, N, ROWS, **yaml.safe_load("\n".join(graph.result.pinned)))
+    assert (pinned.path.read_bytes(), pinned.result.pinned) == (searched, ())
+
+
+def test_cancellation_in_fp16_is_found_by_measuring(tmp_path):
+    weights = {**WEIGHTS, "far": 4000.0}
+    graph = typed(tmp_path, "fp16", CANCELLING, weights, N)
+    assert graph.precisions("a", "up", "down", "y") == ["fp16", "fp32", "fp32", "fp16"]
+    searched = graph.path.read_bytes()
+    pinned = typed(tmp_path, "fp16", CANCELLING, weights, N, **yaml.safe_load("\n".join(graph.result.pinned)))
+    assert pinned.path.read_bytes() == searched
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_an_unreachable_target_gives_the_best_figure(tmp_path, precision):
+    with pytest.raises(ConversionError, match=r"out of reach .* relative error [\d.]+.*the target is 1e-09"):
+        typed(tmp_path, precision, FRAGILE, WEIGHTS, N, ROWS, calibration={"target": {"error": 1e-9}})
+    assert not list(tmp_path.glob(f"*{precision}*")) + list(tmp_path.glob(".*"))
+
+
+def test_a_metric_of_the_users_own_drives_the_search(tmp_path):
+    (tmp_path / "own_metric.py").write_text(
+        "def close(outputs, reference):\n    return (abs(outputs['y'] - reference['y']) < 0.15).mean()\n"
+        "def broken(outputs, reference):\n    return outputs['z']\n"
+    )
+    settings = {"target": {"metric": "own_metric.py:close", "at_least": 0.99}}
+    graph = typed(
+        tmp_path, "int8", FRAGILE, WEIGHTS, N, ROWS, calibration=settings, verify={"tolerance": {"int8": {"cosine": 0}}}
+    )
+    assert graph.precisions("b", "y") == ["fp16", "int8"]
+    assert graph.result.figures["held_out"]["metric"] >= 0.99
+    with pytest.raises(InputError, match=r"own_metric\.py:4: the target's metric raised KeyError"):
+        typed(
+            tmp_path,
+            "int8",
+            FRAGILE,
+            WEIGHTS,
+            N,
+            ROWS,
+            calibration={"target": {"metric": "own_metric.py:broken", "at_least": 1}},
+        )
+
+
+def test_ranking_finds_a_culprit_among_more_nodes_than_trials():
+    names, trials = [str(number) for number in range(1000)], []
+    groups = [*search.ranked(names, lambda group: trials.append(group) or len(group) + 1e4 * ("617" in group), 24)]
+    assert (groups[0], len(trials) <= 24) == (("617",), True)
+    assert sorted(name for group in groups for name in group) == sorted(names)
+
+
+def test_layers_that_need_not_have_moved_are_returned():
+    assert search.fewest([(name,) for name in "abcdefgh"], lambda moved: {"b", "f"} <= moved) == {"b", "f"}
+
+
+def test_clipping_methods_differ_on_a_long_tail():
+    values = np.random.default_rng(0).standard_t(4, (400_000, 1)).astype(np.float32)
+    histogram = Histogram(float(np.abs(values).max()))
+    histogram.add(values)
+    limits = {m: histogram.limit(CalibrationSettings(method=m)) for m in ("max", "mse", "entropy", "percentile")}
+    errors = {
+        method: np.square(np.clip(np.rint(values / limit * 127), -127, 127) * limit / 127 - values).mean()
+        for method, limit in limits.items()
+    }
+    assert limits["max"] == np.abs(values).max() > limits["entropy"]
+    assert limits["percentile"] == pytest.approx(np.percentile(np.abs(values), 99.99), rel=0.02)
+    assert errors["mse"] == min(errors.values())
+
+
+def test_memory_does_not_grow_with_the_samples(tmp_path):
+    network = read_network(typed(tmp_path, "fp32", FRAGILE, WEIGHTS, N).fixed)
+
+    def peak(batches):
+        tracemalloc.start()
+        feeds = lambda: ({"x": normal(512, 32, seed=seed, scale=1)} for seed in range(batches))  # noqa: E731
+        calibrate(network, find_layers(network), Grid.of("int8"), CalibrationSettings(), "", feeds)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(40) < 1.2 * peak(4)
