@@ -29,7 +29,7 @@ def resolve(spec: str, folder: Path, where: SourceLine | None = None) -> Any:
     if not is_code_name(spec):
         raise InputError(Diagnostic(f"`{spec}` is not FILE.py:NAME or package.module:NAME", where))
     source, _, name = spec.rpartition(":")
-    make_importable(folder)
+    make_importable(folder := folder.resolve())
     with running(f"importing {source}", folder, where):
         found: Any = _import_file(source, folder, where) if source.endswith(".py") else importlib.import_module(source)
         for part in name.split("."):
@@ -60,8 +60,12 @@ def _import_file(source: str, folder: Path, where: SourceLine | None) -> ModuleT
         root = root.parent
     if str(root) not in sys.path:
         sys.path.insert(1, str(root))
+    # With the config in deploy/ and the model in ../models/, the model's imports start from the folder above both.
+    repository = next((above for above in (folder, *folder.parents[:-1]) if path.is_relative_to(above)), folder)
+    if str(repository) not in sys.path:
+        sys.path.insert(2, str(repository))
     # Under its natural name the file can use relative imports, and is not run twice when a neighbour imports it.
-    for base in (folder, root):
+    for base in (repository, root) if root == path.parent else (root,):
         parts = path.with_suffix("").relative_to(base).parts if path.is_relative_to(base) else ()
         name = ".".join(parts).removesuffix(".__init__")
         if parts and all(part.isidentifier() for part in parts) and _leads_to(parts[0], base):

@@ -103,7 +103,7 @@ def _checked(document: Document, folder: Path, default_name: str, needs_model: b
     return Config(
         name=name,
         folder=folder.resolve(),
-        model=file.model or ModelSettings(),
+        model=file.model or ModelSettings.model_construct(),
         profile=profile,
         precision=tuple(dict.fromkeys(file.precision)),
         **{key: getattr(file, key) for key in ("outputs", "data", "export", "fix", "build", "calibration", "verify")},

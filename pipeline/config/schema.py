@@ -52,6 +52,6 @@ def _as_written(name: str, section: Schema) -> Schema:
 
 
 def _or(schema: Schema, forms: list[Schema]) -> Schema:
-    notes = {key: schema[key] for key in ("description", "default") if key in schema}
+    notes: Schema = {key: schema[key] for key in ("description", "default") if key in schema}
     rules = {key: value for key, value in schema.items() if key not in (*notes, "title")}
     return {**notes, "anyOf": [*rules.get("anyOf", [rules]), *forms]} if forms else {**notes, **rules}

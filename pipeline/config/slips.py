@@ -19,7 +19,11 @@ _SYNONYMS = {
     **dict.fromkeys(("class", "module", "arch", "_target_"), "factory"),
     **dict.fromkeys(("dynamic_axes", "dynamic_shapes", "profile"), "dims"),
     **dict.fromkeys(("fp16", "int8", "half"), "precision"),
-    "size": "shape", "params": "kwargs", "dataset": "data", "folder": "images", "path": "file",
+    "size": "shape",
+    "params": "kwargs",
+    "dataset": "data",
+    "folder": "images",
+    "path": "file",
 }
 _EXPECTED = {
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "must be a mapping of keys to values"),
@@ -27,7 +31,8 @@ _EXPECTED = {
     **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "must be a whole number"),
     **dict.fromkeys(("float_type", "float_parsing"), "must be a number"),
     **dict.fromkeys(("bool_type", "bool_parsing"), "must be true or false"),
-    "string_type": "must be text", "string_pattern_mismatch": "is not a valid name",
+    "string_type": "must be text",
+    "string_pattern_mismatch": "is not a valid name",
 }
 
 
@@ -123,7 +128,7 @@ def _wrong_value(keys: Keys, detail: Mapping[str, Any], document: Document) -> D
         advice = "use straight quotes"
     expected = _EXPECTED.get(kind) or re.sub(r"^\w+ should| after validation", "", detail["msg"])
     expected = f"must{expected}" if expected.startswith(" ") else expected
-    shown = {dict: "a mapping", list: "a list", tuple: "a list"}.get(type(given)) or repr(given)[:80]
+    shown = "a mapping" if isinstance(given, dict) else "a list" if isinstance(given, list) else repr(given)[:80]
     return Diagnostic(
         f"{subject} {expected}" + ("" if kind.startswith("too_") else f", not {shown}"), where, help=advice
     )

@@ -22,7 +22,9 @@ PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8", "fp8")
 PRECISION_ALIASES = {
     **dict.fromkeys(("float", "float32", "f32", "single", "full", "32"), "fp32"),
     **dict.fromkeys(("half", "float16", "f16"), "fp16"),
-    "bfloat16": "bf16", "i8": "int8", "float8": "fp8",
+    "bfloat16": "bf16",
+    "i8": "int8",
+    "float8": "fp8",
 }
 
 
@@ -65,15 +67,15 @@ class ConfigFile(Section):
     """Real inputs. Needed for int8 and fp8."""
     precision: tuple[Annotated[Precision, BeforeValidator(precision_named)], ...] = Field(("fp32",), min_length=1)
     """One or a list. Each gets an engine."""
-    export: ExportSettings = Field(default_factory=ExportSettings)
+    export: ExportSettings = Field(default_factory=ExportSettings.model_construct)
     """How the model is captured."""
-    fix: FixSettings = Field(default_factory=FixSettings)
+    fix: FixSettings = Field(default_factory=FixSettings.model_construct)
     """How the graph is rewritten."""
-    build: BuildSettings = Field(default_factory=BuildSettings)
+    build: BuildSettings = Field(default_factory=BuildSettings.model_construct)
     """How TensorRT builds the engine."""
-    calibration: CalibrationSettings = Field(default_factory=CalibrationSettings)
+    calibration: CalibrationSettings = Field(default_factory=CalibrationSettings.model_construct)
     """How low precision is measured and placed."""
-    verify: VerifySettings = Field(default_factory=VerifySettings)
+    verify: VerifySettings = Field(default_factory=VerifySettings.model_construct)
     """How much is checked."""
 
     @field_validator("precision", "outputs", mode="before")

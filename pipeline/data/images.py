@@ -91,7 +91,7 @@ class _Reader:
 
     def read(self, path: Path) -> Array:
         image = self._sized(_decode(path, _MODES[self.channels]), path)
-        pixels = np.asarray(image, np.float32).reshape(image.height, image.width, self.channels)
+        pixels: Array = np.asarray(image, np.float32).reshape(image.height, image.width, self.channels)
         if self.settings.channels == "bgr" and self.channels > 1:
             pixels = pixels[..., [2, 1, 0, 3][: self.channels]]
         mean, std = (np.array(v, np.float32) for v in (self.settings.mean or 0, self.settings.std or 1))
@@ -136,7 +136,7 @@ class _Reader:
 def _decode(path: Path, mode: str) -> Image:
     try:
         from PIL import Image as pillow
-        from PIL import ImageOps
+        from PIL import ImageOps, UnidentifiedImageError
     except ImportError:
         raise MachineError("reading images needs Pillow: pip install pillow") from None
     try:
@@ -149,5 +149,5 @@ def _decode(path: Path, mode: str) -> Image:
             image = pillow.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
         return (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
     except (OSError, ValueError, SyntaxError, pillow.DecompressionBombError) as error:
-        reason = "its format is not known" if isinstance(error, pillow.UnidentifiedImageError) else str(error)
+        reason = "its format is not known" if isinstance(error, UnidentifiedImageError) else str(error)
         raise BadData(f"the image {path.parent.name}/{path.name} cannot be read: {reason}", "remove it") from None

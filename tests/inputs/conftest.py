@@ -1,4 +1,5 @@
 import pytest
+
 from support.repos import temporary_repo
 
 

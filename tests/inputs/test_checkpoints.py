@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
-from support.repos import refusal
 from torch import nn
 
 from pth2trt.pipeline.capture.loading import load_model
+from support.repos import refusal
 
 NET = """
 from torch import nn

@@ -3,11 +3,11 @@ import subprocess
 import sys
 
 import pytest
-from support.repos import refusal
 
 from pth2trt.pipeline.config import Config, load_config
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.profile import Dim, TensorSpec
+from support.repos import refusal
 
 CONFIG = """\
 name: detector

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support.repos import refusal
 
 from pth2trt.pipeline.config.files import data_files
 from pth2trt.pipeline.data import batches
+from support.repos import refusal
 
 
 def read(repo, data, inputs=None, **dims):

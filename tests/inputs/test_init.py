@@ -4,7 +4,6 @@ from pathlib import Path
 import onnx
 import pytest
 import torch
-from support.repos import refusal
 
 from pth2trt.pipeline.capture.loading import load_model
 from pth2trt.pipeline.config import load_config
@@ -12,6 +11,7 @@ from pth2trt.pipeline.export import export_model
 from pth2trt.pipeline.init import write_config
 from pth2trt.pipeline.profile import Dim
 from pth2trt.pipeline.user_code import resolve
+from support.repos import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 NETS = """

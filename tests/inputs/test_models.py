@@ -3,11 +3,11 @@ import sys
 import onnx
 import pytest
 import torch
-from support.repos import refusal
 from torch import nn
 
 from pth2trt.pipeline.capture.loading import load_model, without_gpu
 from pth2trt.pipeline.user_code import resolve
+from support.repos import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 X = torch.linspace(-1, 1, 8).reshape(2, 4)
@@ -189,6 +189,18 @@ def test_a_file_in_a_package_imports_its_neighbours(repo, spec, regular_package)
     repo.write("models/parts.py", "B = 2")
     repo.write("models/net.py", "from pipeline import A\nfrom .parts import B\nclass Box: value = A + B")
     assert resolve(spec, repo.folder) == 3
+
+
+def test_a_config_in_a_folder_beside_the_model(repo):
+    repo.write("models/parts.py", "B = 2")
+    repo.write("models/net.py", "from models.parts import B\nfrom .parts import B as C\nVALUE = B + C")
+    assert resolve("../models/net.py:VALUE", (repo / "deploy/model.yaml").parent) == 4
+
+
+def test_a_package_under_src_is_imported_once(repo):
+    repo.write("src/nets/__init__.py", "from nets.small import Net")
+    repo.write("src/nets/small.py", "class Net: pass")
+    assert resolve("src/nets/small.py:Net", repo.folder) is sys.modules["nets"].Net
 
 
 @pytest.mark.parametrize("name", ["json.py", "my-net.v2.py"])

@@ -4,11 +4,11 @@ import re
 import jsonschema
 import pytest
 import yaml
-from support import config_reference as reference
 
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.config.slips import sections
 from pth2trt.pipeline.errors import InputError
+from support import config_reference as reference
 
 STALE = "run: python tests/support/config_reference.py"
 SMALLEST = {"model": {"factory": "net.py:Net"}, "inputs": {"x": [1, 3]}}

@@ -32,7 +32,8 @@ class LoadedModel:
 
 
 def load_model(config: Config) -> LoadedModel:
-    settings, warnings = config.model, []
+    settings = config.model
+    warnings: list[Diagnostic] = []
     model_files(config)  # A mistyped path is told before a slow factory runs.
     with without_gpu():
         if settings.file:

@@ -79,7 +79,7 @@ def _exported_program(file: ModelFile, trusted: bool) -> torch.export.ExportedPr
 
 def _checked_onnx(file: ModelFile) -> Path:
     import onnx
-    from google.protobuf.message import DecodeError
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
     try:
         model = onnx.load(file.path, format="protobuf", load_external_data=False)

@@ -49,7 +49,7 @@ class RandomStart(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if torch.jit.is_tracing():
+        if torch._C._is_tracing():
             return result
         name, given = getattr(func, "__name__", ""), list(_tensors(*args, *(kwargs or {}).values()))
         if name in _OVERWRITES and given:

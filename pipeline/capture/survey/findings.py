@@ -25,5 +25,5 @@ class Findings:
     """What the user must look at before the config can be relied on."""
 
     def config(self) -> Config:
-        keys = {"model": self.model, "inputs": self.inputs or {"unknown": [1]}, "dims": self.dims}
+        keys = {"model": self.model, "inputs": self.inputs or {"unknown": {"shape": [1]}}, "dims": self.dims}
         return Config.from_dict(keys, self.folder)

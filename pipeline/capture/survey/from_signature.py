@@ -132,7 +132,7 @@ def _by_name(name: str, main: Entry, flags: str) -> Entry:
         return {"shape": ["batch"], "dtype": "int64", "range": [1, USUAL_RANGES["length"]["min"]]}
     if re.search(r"mask|type_ids", name):
         shape = main["shape"][:2] if len(main["shape"]) < 4 else [main["shape"][0], 1, *main["shape"][2:]]
-        return {"shape": shape, "dtype": flags, "range": [int("attention" in name), 1]}
+        return {"shape": shape, "dtype": flags, "range": [0, 1]}
     if name in ("t", "timestep", "timesteps"):
         return {"shape": ["batch"], "dtype": flags}
     return {**main, "shape": main["shape"][1:]} if name.endswith(".0") and len(main["shape"]) == 4 else main
