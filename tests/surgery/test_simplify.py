@@ -9,7 +9,10 @@ DIMS = {"n": (1, 2, 5), "h": (8, 16, 64, 8)}
 RANDOM = np.random.default_rng(0)
 CONSTANTS = {
     **{f"v{number}".replace("-", "_"): [number] for number in range(-2, 9)},
-    "zero": np.float32(0), "one": np.float32(1), "ratio": np.float32(1.5), "end": [1 << 62],
+    "zero": np.float32(0),
+    "one": np.float32(1),
+    "ratio": np.float32(1.5),
+    "end": [1 << 62],
 }
 
 

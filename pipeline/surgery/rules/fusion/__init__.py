@@ -2,7 +2,7 @@
 
 from .fold_batch_norm import fold_into_convolution
 from .fold_pad import fold_pad
-from .merge_layouts import merge_layouts
-from .softmax_guard import move_softmax_guard
+from .mask_after_softmax import mask_after_softmax
+from .mask_by_selection import mask_by_selection
 
-RULES = (fold_into_convolution, fold_pad, move_softmax_guard, merge_layouts)
+RULES = (fold_into_convolution, fold_pad, mask_by_selection, mask_after_softmax)

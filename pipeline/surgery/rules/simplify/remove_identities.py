@@ -43,9 +43,9 @@ def _kept(node: Node) -> Value | None:
     """The input that the result equals, provided that their shapes agree."""
     x = node.inputs[0]
     if node.op in _NEUTRAL:
-        if node.op in ("Add", "Mul", "And", "Or") and x.fill == _NEUTRAL[node.op]:
+        if node.op in ("Add", "Mul", "And", "Or") and _is_neutral(x, node.op):
             return node.inputs[1]
-        return x if node.inputs[1].fill == _NEUTRAL[node.op] else None
+        return x if _is_neutral(node.inputs[1], node.op) else None
     if node.op == "Where":
         return None if x.fill is None else node.inputs[1 if x.fill else 2]
     unchanged = node.op in _SAME_IF_SHAPE_IS
@@ -58,3 +58,9 @@ def _kept(node: Node) -> Value | None:
     elif node.op == "Clip":
         unchanged = node.input(1) is None and node.input(2) is None
     return x if unchanged else None
+
+
+def _is_neutral(operand: Value, operator: str) -> bool:
+    """A weight that happens to be all zeros or ones stays: it may be refitted, and TensorRT fuses it for nothing."""
+    is_weight = operand.stored is not None and any(size != 1 for size in operand.shape)
+    return not is_weight and bool(operand.fill == _NEUTRAL[operator])
