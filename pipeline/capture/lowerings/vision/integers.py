@@ -1,4 +1,4 @@
-"""Shifts and fake quantisation, where the exporter's own translation is wrong or missing."""
+"""Integer arithmetic where the exporter's own translation is wrong or missing."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ....spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
 from .arguments import aten
 from .custom import custom_operator, translations
+
+_NARROW = (torch.uint8, torch.int8, torch.int16)
+_ARITHMETIC = (
+    *("neg", "abs", "sign", "relu", "add", "sub", "rsub", "mul", "div", "floor_divide", "remainder", "fmod", "pow"),
+    *("eq", "ne", "lt", "le", "gt", "ge", "where", "masked_fill", "clamp", "clamp_min", "clamp_max"),
+    *("maximum", "minimum", "max", "min", "amax", "amin", "argmax", "argmin", "constant_pad_nd"),
+)
 
 
 @custom_operator("Tensor count, int bits, bool left")
@@ -29,39 +37,31 @@ def _shift(g: Emitter, x: Term, shape: list[Length], count: Term, bits: int, lef
     return x
 
 
-def shift(left: bool, x: Any, count: Any) -> torch.Tensor:
+def shift(left: bool, x: Any, count: Any) -> Any:
     dtype = torch.result_type(x, count)
     if dtype.is_floating_point:
-        return NotImplemented  # type: ignore[no-any-return]
+        return NotImplemented
     wide = torch.int64 if dtype == torch.int64 else torch.int32
     bits = torch.iinfo(wide).bits
     x = x.to(wide) if isinstance(x, torch.Tensor) else torch.scalar_tensor(x, dtype=wide)
-    if isinstance(count, int) and 0 <= count < bits - 1:
-        power = 1 << count
-        return (x * power if left else (x - x % power).div(power, rounding_mode="trunc")).to(dtype)  # type: ignore[no-any-return]
     count = count.long() if isinstance(count, torch.Tensor) else torch.scalar_tensor(count, dtype=torch.int64)
-    return _shift(x, torch.broadcast_shapes(x.shape, count.shape), count, bits, left).to(dtype)  # type: ignore[no-any-return]
+    return _shift(x, torch.broadcast_shapes(x.shape, count.shape), count, bits, left).to(dtype)
 
 
-def fake_quantize(x: torch.Tensor, scale: Any, zero: Any, low: int, high: int) -> Any:
-    if (low, high) in ((0, 255), (-128, 127)) and not (isinstance(zero, torch.Tensor) and zero.is_floating_point()):
+def widened(overload: Any, *args: Any, **kwargs: Any) -> Any:
+    operands = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor) and x.dtype != torch.bool]
+    if not operands or any(x.dtype not in _NARROW for x in operands):
         return NotImplemented
-    return _rounded(x, scale, zero, low, high)
-
-
-def fake_quantize_channels(x: torch.Tensor, scale: Any, zero: Any, axis: int, low: int, high: int) -> Any:
-    shape = [-1] + [1] * (x.dim() - 1 - axis % x.dim())
-    return fake_quantize(x, scale.reshape(shape), zero.reshape(shape), low, high)
-
-
-def _rounded(x: torch.Tensor, scale: Any, zero: Any, low: int, high: int) -> Any:
-    scale, zero = (n.float().squeeze() if isinstance(n, torch.Tensor) and n.numel() == 1 else n for n in (scale, zero))
-    return ((((x * (1.0 / scale)).round() + zero).clamp(low, high) - zero) * scale).to(x.dtype)
+    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.int() if x.dtype in _NARROW else x, (args, kwargs))
+    result = overload(*args, **kwargs)
+    dtype = torch.result_type(*operands) if len(operands) == 2 else operands[0].dtype
+    return result.to(dtype) if result.dtype == torch.int32 else result
 
 
 def _overloads(*packets: Any) -> list[Any]:
-    names = ("Tensor", "Scalar", "Tensor_Scalar", "Scalar_Tensor")
-    return [getattr(packet, name) for packet in packets for name in names if name in packet.overloads()]
+    names = ("default", "self", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor", "Tensor_mode")
+    overloads = [getattr(packet, name) for packet in packets for name in names if name in packet.overloads()]
+    return [overload for overload in overloads if "Tensor" in str(overload._schema.returns[0].type)]
 
 
 SHIFTS = Lowering(
@@ -77,14 +77,12 @@ and counts past the type's width all come out as in PyTorch.""",
     translations=translations(_shift),
 )
 
-FAKE_QUANTIZATION = Lowering(
-    "fake-quantization",
-    """Computes fake quantisation to ranges other than int8's and uint8's with Round and Clip.
+NARROW_ARITHMETIC = Lowering(
+    "narrow-arithmetic",
+    """Computes with uint8, int8 and int16 tensors in int32, and casts each result back, which wraps it round.
 
-QuantizeLinear always saturates at its type's limits, so 4-bit, 7-bit and ±127 ranges have no such form.""",
+ONNX or its runtime lacks many operators in these types, so the exported graph could not be checked.""",
     decompositions={
-        aten.fake_quantize_per_tensor_affine.default: fake_quantize,
-        aten.fake_quantize_per_tensor_affine.tensor_qparams: fake_quantize,
-        aten.fake_quantize_per_channel_affine.default: fake_quantize_channels,
+        overload: partial(widened, overload) for overload in _overloads(*(getattr(aten, name) for name in _ARITHMETIC))
     },
 )

@@ -15,6 +15,7 @@ from ....spatial.windows import Sliding
 from ...lowering import Lowering
 from .arguments import is_fixed, number, per_axis, when_exporting
 from .custom import custom_operator, translations
+from .torchscript import deform_conv2d
 
 
 def _encode(windows: Sequence[Sliding]) -> list[Any]:
@@ -135,7 +136,8 @@ def _convolve_if_dynamic(
     x: torch.Tensor, shape: list[Any], weight: torch.Tensor, bias: Any, groups: Any, windows: Any, transposed: bool
 ) -> Any:
     numbers = _encode(windows)
-    if is_fixed(groups, *map(number, weight.shape), *numbers):
+    # ONNX also wants a transposed convolution's output padding to be below its stride.
+    if is_fixed(groups, *map(number, weight.shape), *numbers) and all(w.before - w.after < w.stride for w in windows):
         return NotImplemented
     if x.dim() < weight.dim():
         return _convolve(x.unsqueeze(0), [1, *shape], weight, bias, groups, numbers, transposed).squeeze(0)
@@ -170,4 +172,10 @@ but has a fixed shape stays a Conv.""",
         ),
     },
     translations=translations(_convolve),
+)
+
+DEFORM_CONV = Lowering(
+    "torchscript-deform-conv",
+    """Exports torchvision's `deform_conv2d` from a TorchScript model as DeformConv, which takes opset 19 or later.""",
+    symbolics={"torchvision::deform_conv2d": deform_conv2d},
 )

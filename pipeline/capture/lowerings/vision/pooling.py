@@ -15,6 +15,7 @@ from ....spatial.windows import Adaptive, Sliding
 from ...lowering import Lowering, Replacement
 from .arguments import aten, is_fixed, number, per_axis, surely, when_exporting, whole_ratio
 from .custom import custom_operator, translations
+from .torchscript import POOL_SYMBOLICS, UNPOOL_SYMBOLICS
 
 # A window crosses into an operator as its kernel, stride, padding and dilation. A stride of 0 marks an adaptive one,
 # whose kernel is then its count.
@@ -210,6 +211,7 @@ It also honours `divisor_override`, which the exporter drops, and computes indic
     calls=_CALLS | _DECOMPOSITIONS,
     decompositions=_DECOMPOSITIONS,
     translations=translations(_max_pool, _max_pool_with_indices, _average_pool),
+    symbolics=POOL_SYMBOLICS,
 )
 
 MAX_UNPOOL = Lowering(
@@ -219,4 +221,5 @@ MAX_UNPOOL = Lowering(
 PyTorch's own decomposition compares sizes as it goes, and flattens the batch into the indices.""",
     calls={getattr(F, f"max_unpool{axes}d"): when_exporting(max_unpool, axes) for axes in (1, 2, 3)},
     translations=translations(_max_unpool),
+    symbolics=UNPOOL_SYMBOLICS,
 )

@@ -1,4 +1,4 @@
-"""The calls of `interpolate` that ONNX's Resize does not reproduce, and `affine_grid`."""
+"""The calls of `interpolate` that ONNX's Resize does not reproduce."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from onnx import TensorProto
 
 from ....spatial import resampling
 from ....spatial.emitter import Emitter, Length, Term
 from ....spatial.resampling import Filter, Stretch
 from ...lowering import Lowering, Unsupported
+from . import torchscript
 from .arguments import aten, is_fixed, per_axis, surely, when_exporting, whole_ratio
 from .custom import custom_operator, translations
 from .pooling import adaptive_avg_pool
@@ -43,11 +46,6 @@ def resize_axis(
 @custom_operator("int axis, Tensor? step, str mode, bool align_corners, bool antialias")
 def _resize_axis(g: Emitter, x: Term, shape: list[Length], axis: int, *arguments: Any) -> Term:
     return resize_axis(g, x, axis, shape[axis], *arguments)
-
-
-@custom_operator("bool align_corners")
-def _affine_grid(g: Emitter, theta: Term, shape: list[Length], align_corners: bool) -> Term:
-    return resampling.affine_grid(g, theta, shape[1:-1], align_corners)
 
 
 def interpolate(
@@ -117,11 +115,6 @@ def _rounds_alike(lengths: Sequence[Any], sizes: Sequence[Any]) -> bool:
     return True
 
 
-def affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = None) -> Any:
-    image = per_axis(size, len(size))[2:]
-    return _affine_grid(theta, [theta.shape[0], *image, len(image)], bool(align_corners))
-
-
 def _from_aten(mode: str, antialias: bool = False) -> Any:
     """For a saved program, which holds the operators that `interpolate` called."""
 
@@ -130,6 +123,23 @@ def _from_aten(mode: str, antialias: bool = False) -> Any:
         return interpolate(x, size, scales, mode, align_corners, None, antialias)
 
     return decompose
+
+
+def _symbolic(mode: str, axes: int, antialias: bool = False) -> Any:
+    def symbolic(context: Any, x: Any, size: Any, *rest: Any) -> Any:
+        g = torchscript.emitter(context)
+        result, align_corners = g.term(x), mode in _FILTERS and bool(torchscript.constant(rest[0]))
+        sizes = None if size.node().mustBeNone() else torchscript.lengths(g, size, axes)
+        for axis in range(-1, -axes - 1, -1):
+            if sizes:
+                result = resize_axis(g, result, axis, sizes[axis], None, mode, align_corners, antialias)
+            else:
+                scale = torchscript.constant(rest[-1])[axis]
+                scaled = g.whole(g.Cast(g.length(result, axis), to=TensorProto.DOUBLE) * np.float64(scale))
+                result = resize_axis(g, result, axis, scaled, g.Identity(1.0 / scale), mode, align_corners, antialias)
+        return result.value
+
+    return symbolic
 
 
 INTERPOLATE = Lowering(
@@ -151,14 +161,9 @@ The rest becomes, for each axis, a Gather of every output's taps and their weigh
         **{getattr(aten, f"_upsample_nearest_exact{axes}d").vec: _from_aten("nearest-exact") for axes in (1, 2, 3)},
     },
     translations=translations(_resize_axis),
-)
-
-AFFINE_GRID = Lowering(
-    "affine-grid",
-    """Builds `affine_grid` from one Range for each axis, so that its size may be dynamic.
-
-PyTorch's decomposition goes through `linspace`, which fixes the size to the example's.""",
-    calls=dict.fromkeys((F.affine_grid, torch.affine_grid_generator), when_exporting(affine_grid)),
-    decompositions={aten.affine_grid_generator.default: affine_grid},
-    translations=translations(_affine_grid),
+    symbolics={
+        "aten::_upsample_bilinear2d_aa": _symbolic("bilinear", 2, antialias=True),
+        "aten::_upsample_bicubic2d_aa": _symbolic("bicubic", 2, antialias=True),
+        **{f"aten::_upsample_nearest_exact{axes}d": _symbolic("nearest-exact", axes) for axes in (1, 2, 3)},
+    },
 )

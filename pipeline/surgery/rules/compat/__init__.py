@@ -1,14 +1,15 @@
 """Types, ranks and operators that some TensorRT lacks."""
 
 from ...rule import Rule
-from .axes import eye_like, pad_axes, reduce_scalar, reverse_slice_end, slice_axes, vector_as_row
+from .axes import crop_before_padding, eye_like, pad_axes, reduce_scalar, reverse_slice_end, slice_axes, vector_as_row
 from .bitwise import bit_shift, bitwise
 from .branches import equal_branch_shapes
 from .definitions import expand_definition
 from .einsum import plain_einsum
 from .float64 import float64
 from .high_rank import high_rank
-from .narrow_integers import narrow_casts, narrow_integers
+from .long_cumsum import long_cumsum
+from .narrow_integers import hoist_narrow_casts, narrow_casts, narrow_integers
 from .operand_types import integer_matmul, integer_pow, operand_types
 from .quantization import asymmetric_quantization, signed_quantization
 from .sequences import loop_appends, tensor_sequences
@@ -21,6 +22,7 @@ RULES: tuple[Rule, ...] = (
     asymmetric_quantization,
     narrow_integers,
     narrow_casts,
+    hoist_narrow_casts,
     bitwise,
     bit_shift,
     integer_pow,
@@ -34,6 +36,8 @@ RULES: tuple[Rule, ...] = (
     slice_axes,
     reverse_slice_end,
     pad_axes,
+    crop_before_padding,
+    long_cumsum,
     eye_like,
     equal_branch_shapes,
 )

@@ -61,14 +61,37 @@ def reverse_slice_end(node: Node, op: Builder) -> Replacement:
 def pad_axes(node: Node, op: Builder) -> Replacement:
     """Spreads the padding of computed axes over all axes, since TensorRT 10.3 needs a Pad's axes to be constant.
 
-    Pad(x, pads, axes)   →   Pad(x, ReduceSum(Where(axes == [0, 1, ...], pads, 0)))
+    Pad(x, pads, axes)   →   Pad(x, Where([0, 1, ...] == axes, pads, 0))
     """
     x, pads, axes = node.inputs[0], node.inputs[1], node.input(3)
-    if axes is None or axes.const is not None:
+    if axes is None or axes.const is not None or not isinstance(count := axes.shape[0], int):
         return None
-    chosen = op.Equal(op.Unsqueeze(op.Mod(op.cast(axes, np.int64), x.rank), [1]), list(range(x.rank)))
-    spread = op.ReduceSum(op.Where(chosen, op.Reshape(pads, [2, -1, 1]), 0), [1], keepdims=0)
-    return op.Pad(x, op.Reshape(spread, [2 * x.rank]), node.input(2), **node.attrs)
+    axes = op.Mod(op.cast(axes, np.int64), x.rank)
+    places = op.Concat(axes, op.Add(axes, x.rank), axis=0)
+    # TensorRT's shape arithmetic is 1-D, so each amount is placed by a step of its own.
+    spread = op.constant([0] * 2 * x.rank)
+    for index in range(2 * count):
+        spread = op.Where(
+            op.Equal(list(range(2 * x.rank)), op.Gather(places, [index])), op.Gather(pads, [index]), spread
+        )
+    return op.Pad(x, spread, node.input(2), **node.attrs)
+
+
+@rule("Pad")
+def crop_before_padding(node: Node, op: Builder) -> Replacement:
+    """Does the cropping of a reflecting, edge or wrapping Pad in a step of its own.
+
+    ONNX Runtime crops and then pads what is left. TensorRT makes one slice of both, and reads the uncropped tensor.
+
+        Pad<mode="wrap">(x, [-1, 2])   →   Pad<mode="wrap">(Pad(x, [-1, 0]), [0, 2])
+    """
+    amounts, axes = node.inputs[1].sizes, node.input(3)
+    if node.attrs.get("mode", "constant") == "constant" or amounts is None or op.data_dependent(node.inputs[1]):
+        return None
+    if all(op.at_most(0, amount) for amount in amounts):
+        return None
+    cropped = op.Pad(node.inputs[0], [op.minimum(amount, 0) for amount in amounts], None, axes)
+    return op.Pad(cropped, [op.maximum(amount, 0) for amount in amounts], None, axes, **node.attrs)
 
 
 @rule("EyeLike", only_if_rejected=True)

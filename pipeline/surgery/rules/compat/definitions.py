@@ -11,18 +11,15 @@ from onnx import AttributeProto, helper, numpy_helper
 from ...protos import attribute_protos, onnx_type, schema_of
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 
-_OPERATORS = (
-    *("Attention", "CenterCropPad", "DynamicQuantizeLinear", "GroupNormalization", "LayerNormalization"),
-    *("NegativeLogLikelihoodLoss", "RMSNormalization", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "Swish"),
-)
+_SINCE_10_3 = ("Attention", "GroupNormalization", "RMSNormalization", "RotaryEmbedding", "Swish")
 
 
-@rule(*_OPERATORS, only_if_rejected=True)
+@rule(*_SINCE_10_3, "CenterCropPad", "DynamicQuantizeLinear", "LayerNormalization", only_if_rejected=True)
 def expand_definition(node: Node, op: Builder) -> Replacement:
     """Replaces an operator that the target lacks by its definition in the ONNX standard.
 
     TensorRT 10.3 predates Attention, RMSNormalization, RotaryEmbedding, Swish and the GroupNormalization of opset 21.
-    No TensorRT has the two losses, CenterCropPad, DynamicQuantizeLinear, or the statistics of LayerNormalization.
+    No TensorRT has CenterCropPad, DynamicQuantizeLinear, or the statistics of LayerNormalization.
 
         Swish(x)   →   Mul(x, Sigmoid(alpha × x))
     """

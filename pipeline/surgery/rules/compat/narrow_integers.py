@@ -76,3 +76,18 @@ def narrow_casts(node: Node, op: Builder) -> Replacement:
         return None
     exact = wrapped(op, x, result.dtype)
     return op.cast(op.cast(exact, np.float32) if by_float else exact, result.dtype)
+
+
+@rule("If", "Loop", "Scan")
+def hoist_narrow_casts(node: Node, op: Builder) -> Replacement:
+    """Converts an 8-bit input before the branch or loop that reads it, since it may not cross into one.
+
+    If(c) { Cast<float>(image) }   →   x = Cast<float>(image); If(c) { x }
+    """
+    casts = [inner for body in node.bodies for inner in body.walk() if inner.op == "Cast"]
+    inputs = op.context.graph.inputs
+    return {
+        cast.outputs[0]: op.cast(cast.inputs[0], cast.outputs[0].dtype)
+        for cast in casts
+        if cast.inputs[0] in inputs and is_narrow(cast.inputs[0])
+    }
