@@ -13,7 +13,7 @@ setup: .venv/.installed  ## Make .venv, with the project and all that its tests 
 
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[export,examples,dev]'
 	touch $@
 
 test: setup  ## The quick tests

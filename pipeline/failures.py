@@ -9,7 +9,7 @@ from .errors import ConversionError, Diagnostic, InputError, MachineError, Pth2t
 
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 _NO_ROOM_TEXTS = ("No space left on device", "Disk quota exceeded", "File too large")
-_EXPORT_PACKAGES = {"torch", "onnxscript"}
+_EXPORT_PACKAGES = {"torch", "onnxscript", "onnx_ir", "sympy", "safetensors"}
 
 
 class DiskFullError(MachineError):
@@ -46,7 +46,9 @@ def _translated(error: BaseException) -> Pth2trtError:
 def _unplanned(error: BaseException) -> Pth2trtError:
     if isinstance(error, ModuleNotFoundError) and error.name in _EXPORT_PACKAGES:
         remedy = "install pth2trt with its `export` extra, or give `build` and `verify` the output folder"
-        return MachineError(Diagnostic(f"exporting needs {error.name}, which is not installed", help=remedy))
+        return MachineError(
+            Diagnostic(f"exporting needs PyTorch and its ONNX exporter, and {error.name} is not installed", help=remedy)
+        )
     if isinstance(error, MemoryError):
         return MachineError(Diagnostic("out of memory", help="narrow `dims`, or lower `verify.reference_megabytes`"))
     if isinstance(error, SystemExit):

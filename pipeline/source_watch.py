@@ -65,7 +65,9 @@ class Watch:
                 self.blind_spots.add("starts another program")
         elif event in _LISTINGS:
             name = _absolute("." if arguments[0] is None else arguments[0])
-            if name and "importlib" not in sys._getframe(1).f_code.co_filename:
+            caller = _calling_file(sys._getframe(1))
+            # Our own searches are in the stage's key by what they found, so that a stray file costs no export.
+            if name and (is_installed(caller) or is_users(caller, self.folder)):
                 self.listings.add(name)
         elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
             self.written.add(_absolute(arguments[0]))

@@ -13,6 +13,7 @@ from typing import Any
 from . import trt
 from .config import Config
 from .config.base import Section
+from .config.files import data_files
 from .digests import file_digest, value_digest
 from .manifest import Key, Manifest
 
@@ -48,7 +49,7 @@ def files_taken(stage: str, manifest: Manifest) -> list[str]:
 def settings_digests(stage: str, config: Config) -> dict[str, str]:
     parts: dict[str, Any] = {"inputs": asdict(config.profile)["inputs"], "dims": asdict(config.profile)["dims"]}
     if stage == "export":
-        parts |= {"model": _values(config.model), "outputs": config.outputs, "data": _values(config.data)}
+        parts |= {"model": _values(config.model), "outputs": config.outputs, "data": _data(config)}
         parts |= {"export": _values(config.export), "fix.disable": config.fix.disable}
         parts["verify"] = _values(config.verify, _JUDGES_PRECISION)
     elif stage == "fix":
@@ -57,8 +58,13 @@ def settings_digests(stage: str, config: Config) -> dict[str, str]:
         parts["build"] = _without_absolute_paths(_values(config.build))
     elif stage != "precision.fp32":
         parts |= {"calibration": _values(config.calibration), "verify": _values(config.verify)}
-        parts |= {"data": _values(config.data), "build.io_dtype": config.build.io_dtype}
+        parts |= {"data": _data(config), "build.io_dtype": config.build.io_dtype}
     return {name: value_digest(value) for name, value in parts.items()}
+
+
+def _data(config: Config) -> tuple[Any, list[str]]:
+    """Which files there are. The contents count of those that get read."""
+    return _values(config.data), [file.name for file in data_files(config)]
 
 
 def _values(section: Section | None, leave_out: set[str] = _HAS_NO_SAY) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 
 from pth2trt.pipeline.gpu import find_gpu
@@ -76,6 +77,23 @@ def test_another_precision_repeats_no_export_and_keeps_the_first_engine(repo):
     repo.run("run", "model.yaml")
     assert list(repo.manifest["engines"]) == ["fp32"]
     repo.assert_manifest_is_true()
+
+
+@pytest.mark.slow
+def test_the_data_counts_by_content_and_by_the_files_that_match(repo):
+    def write(name, seed):
+        np.savez(repo.path / name, image=np.random.default_rng(seed).random((4, 3, 8, 8), dtype="float32"))
+
+    write("a.npz", 0)
+    repo.configure("data: '*.npz'")
+    repo.run("run", "model.yaml")
+    (repo.path / "notes.txt").touch()
+    assert set(repo.actions("build", "model.yaml").values()) == {"up to date"}
+    write("a.npz", 1)
+    assert "stale: a.npz changed" in repo.run("verify", "model.yaml", exits=1).stderr
+    write("a.npz", 0)
+    write("b.npz", 2)
+    assert "stale: `data`" in repo.run("verify", "model.yaml", exits=1).stderr
 
 
 def test_a_builder_setting_repeats_only_the_build(repo):

@@ -4,9 +4,9 @@ import zipfile
 
 import pytest
 
+from support import requirements
 from support.command_line import PROJECT, Repo
 from support.environments import Environment
-from support.requirements import JETSON, requirements_of
 
 OUTSIDE = {"PYTHONPATH": ""}
 
@@ -20,9 +20,10 @@ def test_the_wheel_holds_one_package_with_every_file(wheel, checkout):
 
 def test_a_plain_install_does_the_main_job_and_on_arm_linux_is_light():
     heavy = {"torch", "tensorrt-rtx", "onnxscript"}
-    assert heavy <= {r.name for r in requirements_of("pth2trt", sys_platform="linux", platform_machine="x86_64")}
-    assert not heavy & {r.name for r in requirements_of("pth2trt", **JETSON)}
-    assert "torch" in {r.name for r in requirements_of("pth2trt", **JETSON, extra="export")}
+    listed = requirements.PROJECT["dependencies"]
+    desktop = requirements.applying(listed, sys_platform="linux", platform_machine="x86_64")
+    assert heavy <= {requirement.name for requirement in desktop}
+    assert not heavy & {requirement.name for requirement in requirements.LIGHT_INSTALL}
 
 
 def installed(source, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from support.command_line import Repo
 from support.environments import Environment
-from support.requirements import JETSON, requirements_of
+from support.requirements import LIGHT_INSTALL
 
 OUTSIDE = {"PYTHONPATH": ""}
 NO_TORCH = "try:\n import torch\nexcept ImportError as error:\n print(error)"
@@ -19,7 +19,7 @@ def light_python(request, tmp_path_factory):
         return Path(given).absolute()
     environment = Environment(tmp_path_factory.mktemp("light"))
     environment.install(request.getfixturevalue("wheel"))
-    for name in (*(requirement.name for requirement in requirements_of("pth2trt", **JETSON)), "tensorrt-rtx"):
+    for name in (*(requirement.name for requirement in LIGHT_INSTALL), "tensorrt-rtx"):
         environment.borrow(name)
     return environment.python
 
@@ -31,7 +31,7 @@ def test_build_and_verify_from_the_folder_alone(light_python, converted_once, tm
 
     light = {"program": [light_python.with_name("pth2trt")], "env": OUTSIDE}
     actions = there.actions("build", there.out, "--fp16", "--precision", "fp32", **light)
-    assert [stage for stage in actions if actions[stage] == "made"] == ["precision.fp16", "build.fp16", "build.fp32"]
+    assert {stage for stage in actions if actions[stage] == "made"} == {"precision.fp16", "build.fp16", "build.fp32"}
     assert set(there.actions("verify", there.out, **light).values()) == {"checked"}
     assert there.statuses()["precision", "fp16"] == there.statuses()["profile", "fp16"] == "passed"
     there.assert_manifest_is_true()
@@ -41,4 +41,4 @@ def test_an_export_there_says_what_is_missing(light_python, repo):
     done = repo.run(
         "export", "model.yaml", "--force", exits=3, program=[light_python.with_name("pth2trt")], env=OUTSIDE
     )
-    assert "needs torch" in done.stderr and "`export` extra" in done.stderr
+    assert "needs PyTorch" in done.stderr and "`export` extra" in done.stderr

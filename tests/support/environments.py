@@ -7,7 +7,7 @@ import venv
 from importlib import metadata
 from pathlib import Path
 
-from support.requirements import requirements_of
+from support.requirements import applying
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
 
@@ -27,7 +27,7 @@ class Environment:
         if new := [top for top in tops if not (self.packages / top).exists()]:
             for top in new:
                 (self.packages / top).symlink_to(PACKAGES / top)
-            for requirement in requirements_of(name):
+            for requirement in applying(metadata.requires(name) or ()):
                 self.borrow(requirement.name)
 
     def install(self, source):
