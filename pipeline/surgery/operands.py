@@ -68,7 +68,7 @@ def as_values(op: Builder, operator: str, operands: Sequence[Any]) -> list[Value
 
 
 def _authority(operand: Any) -> int:
-    kinds = (Value, (np.ndarray, np.generic), float, object)
+    kinds: tuple[Any, ...] = (Value, (np.ndarray, np.generic), float, object)
     return next(rank for rank, kind in enumerate(kinds) if isinstance(operand, kind))
 
 

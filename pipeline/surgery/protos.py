@@ -36,7 +36,7 @@ def attribute_protos(node: Node) -> list[AttributeProto]:
     schema = None if node.domain else schema_of(node.op, node.body.opset)
     declared = schema.attributes if schema and node.attrs else {}
     return [
-        _attribute_proto(name, value, int(declared[name].type) if name in declared else None)
+        _attribute_proto(name, value, declared[name].type.value if name in declared else None)
         for name, value in node.attrs.items()
         if not isinstance(value, Body)
     ]

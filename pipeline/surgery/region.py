@@ -16,6 +16,7 @@ from .sizes import (
     Size,
     Symbol,
     call,
+    cost_of,
     evaluate,
     fits_table,
     grid_of,
@@ -24,6 +25,7 @@ from .sizes import (
 )
 
 _LARGEST_MASK = 1 << 22
+_MOST_CEILINGS = 24
 _unknown_numbers = itertools.count(1)
 
 
@@ -125,7 +127,8 @@ class Region:
 
     def _under_ceilings(self, size: Expr) -> Bounds:
         """Uses that a count never passes the symbolic size of what it counts."""
-        for monomial, coefficient in size.terms.items():
+        # Each ceiling that is tried leads to the next, so the work doubles with every term.
+        for monomial, coefficient in size.terms.items() if cost_of(size) <= _MOST_CEILINGS else ():
             atom = monomial[0] if len(monomial) == 1 else None
             ceilings = atom.arguments if isinstance(atom, Call) and atom.kind == "min" else ()
             if isinstance(atom, Symbol) and atom.ceiling is not None:

@@ -23,6 +23,7 @@ Grid = Mapping["Symbol", Array]
 
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 LARGEST_TABLE = 1 << 18
+_LARGEST_DATA_TABLE = 1 << 14
 _SAFE_IN_INT64 = 1 << 62
 _serial_numbers = itertools.count()
 
@@ -32,6 +33,8 @@ class Atom:
 
     def __init__(self, symbols: frozenset[Symbol], bounds: Bounds) -> None:
         self.serial, self.symbols, self.bounds = next(_serial_numbers), symbols, bounds
+        self.cost: int = 1
+        """How much work it is to evaluate."""
 
     def evaluate(self, grid: Grid) -> Array:
         raise NotImplementedError
@@ -63,8 +66,15 @@ class Call(Atom):
     def __init__(self, kind: str, function: Callable[..., Any], arguments: tuple[Size, ...], bounds: Bounds) -> None:
         super().__init__(symbols_in(arguments), bounds)
         self.kind, self.function, self.arguments = kind, function, arguments
+        self.cost = 1 + sum(map(cost_of, arguments))
+        self.from_floats: bool = kind.startswith("int(") or any(map(comes_from_floats, arguments))
+        self.table: Array | None = None
+        """Its values, where it is a function of one of the profile's dimensions."""
 
     def evaluate(self, grid: Grid) -> Array:
+        if self.table is not None:
+            (symbol,) = self.symbols
+            return np.asarray(self.table[grid[symbol] - int(symbol.bounds[0])])
         with np.errstate(all="ignore"):
             return np.asarray(self.function(*(evaluate(a, grid) for a in self.arguments))).astype(np.int64)
 
@@ -166,6 +176,8 @@ def product(sizes: Iterable[Size]) -> Size:
 def grid_of(symbols: Iterable[Symbol], limit: int = LARGEST_TABLE) -> Grid | None:
     """Every value of each symbol along an axis of its own, or None when the combinations are too many."""
     ordered = sorted(symbols, key=_serial)
+    # Sizes from the data are many, and little comes of listing them.
+    limit = limit if all(symbol.declared for symbol in ordered) else min(limit, _LARGEST_DATA_TABLE)
     if len(ordered) > 16 or math.prod(s.bounds[1] - s.bounds[0] + 1 for s in ordered) > limit:
         return None
     axes = [np.arange(int(symbol.bounds[0]), int(symbol.bounds[1]) + 1) for symbol in ordered]
@@ -226,6 +238,8 @@ def _tabulated(atom: Call, known: dict[Any, Size]) -> Size:
         if (evaluate(candidate, grid) == table).all():
             return candidate
     atom.bounds = (int(table.min()), int(table.max()))
+    if table.ndim == 1 and follows_profile(atom.size):
+        atom.table, atom.cost = table, 1
     key = (atom.symbols, hashlib.sha256((table - first).tobytes()).digest())
     if key not in known or (comes_from_floats(known[key]) and not comes_from_floats(atom.size)):
         known[key] = atom.size - first
@@ -234,8 +248,11 @@ def _tabulated(atom: Call, known: dict[Any, Size]) -> Size:
 
 def comes_from_floats(size: Size) -> bool:
     """Whether floating-point arithmetic gave it, so that it can be read from a tensor but not computed anew."""
-    calls = (atom for monomial in terms_of(size) for atom in monomial if isinstance(atom, Call))
-    return any(atom.kind.startswith("int(") or any(map(comes_from_floats, atom.arguments)) for atom in calls)
+    return any(isinstance(atom, Call) and atom.from_floats for monomial in terms_of(size) for atom in monomial)
+
+
+def cost_of(size: Size) -> int:
+    return sum(atom.cost for monomial in terms_of(size) for atom in monomial)
 
 
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:

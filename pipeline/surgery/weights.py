@@ -61,7 +61,11 @@ class WeightReader:
 
 def _is_packed(data_type: int) -> bool:
     """Whether several elements share a byte."""
-    return onnx.TensorProto.DataType.Name(data_type).removeprefix("U").startswith(("INT4", "INT2", "FLOAT4", "FLOAT6"))
+    return (
+        str(onnx.TensorProto.DataType.Name(data_type))
+        .removeprefix("U")
+        .startswith(("INT4", "INT2", "FLOAT4", "FLOAT6"))
+    )
 
 
 class WeightWriter(ExitStack):

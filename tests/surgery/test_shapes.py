@@ -131,3 +131,9 @@ def test_inputs_may_be_expressions_and_stale_value_info_is_ignored():
     profile = Profile((TensorSpec("x", ("h",)), TensorSpec("z", ("h/8",))), {"h": Dim(16, 32, 64, 8)})
     main = analysed(model, profile)
     assert main.nodes[0].outputs[0].shape == main.outputs[0].shape == main.inputs[0].shape
+
+
+def test_arithmetic_that_would_swell_is_given_up():
+    steps = " ".join(f"a{i} = Mul(k{i}, k{i}) b{i} = Add(a{i}, W) k{i + 1} = Mod(b{i}, H)" for i in range(60))
+    values = assert_sound(*graph(f"k0 = Add(H, W) {steps} y = Range(i0, k60, i1)"), probes=2)
+    assert Region().bounds(values["y"].shape[0])[1] == 22

@@ -94,7 +94,8 @@ def test_a_tensor_of_which_only_the_shape_is_used_is_not_computed():
     assert not result.ops["Conv"]
 
 
-IF = "If(c) <then_branch = t() => (float[] p) { i = Identity(x) p = Neg(i) }, else_branch = e() => (float[] q) { q = Abs(x) }>"
+IF = """If(c) <then_branch = t() => (float[] p) { i = Identity(x) p = Neg(i) },
+    else_branch = e() => (float[] q) { q = Abs(x) }>"""
 
 
 @pytest.mark.parametrize(("limit", "left"), [(8, {"Abs"}), (65, {"Neg"}), (20, {"If", "Neg", "Abs", "Shape", "Less"})])

@@ -10,14 +10,16 @@ import numpy as np
 
 from ..ir import RETURN, SMALL, Body, Decline, Facts, Node, Shape, Value
 from ..region import Region
-from ..sizes import Expr, Size, follows_profile
+from ..sizes import Expr, Size, cost_of, follows_profile
 from . import control, layout, windows
 from .contents import contents_of
 from .fallback import facts_from_onnx
-from .spans import span_of
+from .spans import Span, numbers, span_of
 
 _INFERENCES = {**layout.INFERENCES, **windows.INFERENCES}
-_INVALID = (Decline, IndexError, KeyError, ValueError, ZeroDivisionError)
+_MOST_COST = 200
+"""Arithmetic such as a hash is not followed: its expression doubles at every step."""
+_INVALID = (Decline, IndexError, KeyError, ValueError, ArithmeticError)
 """What an inference raises when it lacks a fact, or meets a node that could never run."""
 
 
@@ -80,11 +82,20 @@ def _completed(node: Node, index: int, facts: Facts) -> Facts:
         span = facts.span or span_of(node, facts)
     except _INVALID:
         span = None
-    if contents is not None and not _fit_their_type(contents, facts, region):
+    if contents and (max(map(cost_of, contents)) > _MOST_COST or not _fit_their_type(contents, facts, region)):
         contents = None
+    if contents and span:
+        contents = tuple(_within(size, span, region) for size in contents)
     if contents is None and count is not None and count <= 8:
         contents = tuple(region.unknown(*(span or (-math.inf, math.inf))) for _ in range(count))
     return replace(facts, contents=None if contents is None else tuple(map(region.settle, contents)), span=span)
+
+
+def _within(size: Size, span: Span, region: Region) -> Size:
+    """A formula that has lost its upper bound, as `a - a // b * b` does, is worth less than the bound."""
+    if follows_profile(size) or region.bounds(size)[1] < math.inf or numbers(span, region)[1] == math.inf:
+        return size
+    return region.unknown(*span)
 
 
 def _small_count(shape: Shape) -> int | None:

@@ -40,8 +40,8 @@ def _inferred_types(node: Node, symbols: dict[str, Size]) -> dict[str, onnx.Type
 
 def _type_of(value: Value, symbols: dict[str, Size]) -> onnx.TypeProto:
     shape = value.facts.shape
-    symbols.update({repr(size): size for size in shape or ()})
-    dims = None if shape is None else [size if isinstance(size, int) else repr(size) for size in shape]
+    symbols.update({f"size{hash(size)}": size for size in shape or ()})
+    dims = None if shape is None else [size if isinstance(size, int) else f"size{hash(size)}" for size in shape]
     return helper.make_tensor_type_proto(onnx_type(value.dtype), dims)
 
 

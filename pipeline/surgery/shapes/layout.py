@@ -251,7 +251,7 @@ def _extents(value: Value, region: Region) -> Shape:
 
 def _non_zero(node: Node, region: Region) -> Facts:
     shape = node.inputs[0].shape
-    longest = reduce(region.maximum, shape, 1)
+    longest = reduce(region.maximum, shape or (1,))
     return Facts(INT64, (len(shape), region.unknown(0, product(shape))), span=(0, longest - 1))
 
 

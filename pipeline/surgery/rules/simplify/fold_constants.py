@@ -30,8 +30,8 @@ _REPEATING = ("Expand", "ConstantOfShape", "Tile")
 def fold_constants(node: Node, op: Builder) -> Replacement:
     """Computes a node whose inputs are all constant.
 
-    Random operators are left alone, and so is quantisation, which TensorRT must see. One fold may add at most 16 MB to
-    the weights, or 4 kB where it only repeats values, and never widens a large tensor's type by more than that.
+    Random operators are left alone, and so is quantisation, which TensorRT must see. The result may be at most 16 MB
+    larger than the inputs, or 4 kB where it only repeats them and is not a layer's weight.
 
         Transpose(weight)  ->  a constant
     """

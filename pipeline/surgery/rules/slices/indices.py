@@ -28,7 +28,8 @@ def columns(indices: Value) -> list[Ramp] | None:
     if (known := _known(indices)) is not None:
         found = [_ramp_in(known[..., column]) for column in range(known.shape[-1])]
     elif concat and concat.attrs["axis"] % indices.rank == indices.rank - 1:
-        found = [column for part in concat.inputs for column in columns(part) or [None]]
+        parts = [columns(part) for part in concat.inputs]
+        return [column for part in parts for column in part or ()] if all(parts) else None
     elif isinstance(depth := indices.shape[-1], int) and (whole := ramp(indices)):
         found = [Ramp(whole.offset + whole.strides[-1] * column, whole.strides[:-1]) for column in range(depth)]
     else:
