@@ -68,7 +68,7 @@ class Case:
 
     def config(self):
         """Default settings, all of them."""
-        factory = f"{Path(__file__).resolve()}:{'image' if self.image_input else 'text'}_model"
+        factory = f"{Path(__file__).name}:{'image' if self.image_input else 'text'}_model"
         config = {"model": {"factory": factory, "args": [self.repo]}, "data": "calibration.npz"}
         config |= {"precision": self.precision, "dims": {"batch": {"min": 1, "opt": 8, "max": 8}}}
         if self.image_input:

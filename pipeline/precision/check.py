@@ -17,7 +17,7 @@ from .files import read_network
 from .judge import OutputJudge, Standard
 from .network import Network
 from .placement import placement_faults
-from .share import multiplications, weight_share, work_taps
+from .share import has_weights, multiplications, weight_share, work_taps
 from .taps import Tapped
 from .trace import first_overflow
 
@@ -70,11 +70,12 @@ def check_network(
     figures |= {"stored_share": share, "share": 0.0} if scales == "weights" else {"share": share}
     if work is not None:
         figures["work_share"] = work
-    verb = "are stored" if scales == "weights" else "compute"
+    counted_by = "weights" if has_weights(typed) else "nodes"
+    claim = f"{share:.0%} of the {counted_by} {'are stored' if scales == 'weights' else 'compute'} in {precision}"
     if max(share, work or 0) < SMALL_SHARE:
         advice = "the report gives each layer's precision, and the reason for it"
-        warnings.append(Diagnostic(f"only {share:.0%} of the weights {verb} in {precision}", help=advice))
-    summary = f"{verdict.summary}; {share:.0%} of the weights {verb} in {precision}"
+        warnings.append(Diagnostic(f"only {claim}", help=advice))
+    summary = f"{verdict.summary}; {claim}"
     return Check("precision", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
 
 

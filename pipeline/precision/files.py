@@ -21,8 +21,8 @@ from .network import FLOATS, Network, all_graphs, bodies, make_node, numpy_type
 
 _SMALL = 1024
 """Constants up to this many elements stay in the graph, where shape inference can read them."""
-_WHOLE_BYTES = (*FLOATS, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL)
-_WHOLE_BYTES += (TensorProto.FLOAT8E4M3FN, TensorProto.DOUBLE)
+_WHOLE_BYTES = {*FLOATS, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT32, TensorProto.INT64, TensorProto.BOOL}
+_WHOLE_BYTES |= {TensorProto.FLOAT8E4M3FN, TensorProto.DOUBLE}
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
 
 

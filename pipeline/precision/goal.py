@@ -122,8 +122,8 @@ def _shortfalls(judge: OutputJudge, aims: Callable[[str], dict[str, float]]) -> 
     for name, tally in judge.tallies.items():
         figures, scores = tally.figures(), tally.scores()
         for metric, aim in aims(name).items():
-            value, column = _figure(figures, metric), {"error": 1, "cosine": 2}.get(metric)
-            spread = np.std([score[column] for score in scores], ddof=1) if column and scores[1:] else 0.0
+            value, varies = _figure(figures, metric), metric in ("error", "cosine") and len(scores) > 1
+            spread = np.std([getattr(score, metric) for score in scores], ddof=1) if varies else 0.0
             margin = _STANDARD_ERRORS * float(spread) / math.sqrt(max(len(scores), 1))
             if value is not None and shortfall(metric, value) + margin > shortfall(metric, aim):
                 reached = f"{written(metric, value)}{f' ± {margin:.1g}' if margin else ''}"

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
+from .layers import is_scaled_gemm
 from .network import BFLOAT16, FLOAT, FLOAT16, Network, attribute, bodies, numpy_type, reads
 from .operators import COMPARISONS, HEAVY, MOVES, NORMS, QUANTIZERS, READERS, SELECTIONS, SUMS
 from .ranges import Ranges
@@ -23,6 +24,11 @@ Reasons = dict[str, str]
 _TYPE_NAMES = {FLOAT16: "tensor(float16)", BFLOAT16: "tensor(bfloat16)"}
 _ALWAYS_FP32 = {"Range", "EyeLike", "NonMaxSuppression", "CastLike", "Bernoulli", "Multinomial", "DFT", "STFT", "Det"}
 _ALWAYS_FP32 |= {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "OneHot", "Constant"}
+_FP32_CONSTANTS = {"GRU", "RNN", "Celu", "IsInf", "Shrink", "LpPool"}
+"""The parser of TensorRT 10 builds these around fp32 constants, which a strongly typed network does not convert."""
+_NO_BF16 = {"HardSwish", "Mish", "Mean", "GlobalLpPool", "LpNormalization", "InstanceNormalization"}
+_NO_BF16 |= {"ConvTranspose", "DeformConv", "GridSample", "RoiAlign", "NonZero", "LSTM"}
+"""TensorRT-RTX 1.7 fails on these in bf16, or the parser of TensorRT 10 refuses them."""
 _POSITIONS = {"GridSample": [1], "RoiAlign": [1], "Resize": [1, 2], "Range": [0, 1, 2], "NonMaxSuppression": [0, 1]}
 _POSITIONS |= {"Floor": [0], "Ceil": [0], "Round": [0], "Mod": [0, 1], "AffineGrid": [0], "DeformConv": [2]}
 _FEATURES = HEAVY | NORMS | {"Softmax"}
@@ -62,8 +68,16 @@ def half_slots(op: str, opset: int, half: int) -> tuple[tuple[bool, ...], tuple[
 def _has_half_form(network: Network, node: NodeProto, half: int) -> bool:
     if node.domain not in ("", "ai.onnx") or bodies(node) or node.op_type in _ALWAYS_FP32:
         return False
+    if _has_fp32_constants(node) or (half == BFLOAT16 and node.op_type in _NO_BF16):
+        return False
     known = all(name in network.types for name in (*node.input, *node.output) if name)
     return known and half_slots(node.op_type, network.opset, half) is not None
+
+
+def _has_fp32_constants(node: NodeProto) -> bool:
+    if node.op_type == "LSTM":
+        return len([name for name in node.input[5:7] if name]) < 2
+    return is_scaled_gemm(node) or node.op_type in _FP32_CONSTANTS
 
 
 def _quantised(network: Network) -> Iterator[NodeProto]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..checks import Precision
 from ..config.verify_section import VerifySettings
-from ..errors import Diagnostic
+from ..errors import Diagnostic, InputError
 from ..probes import Array
 from . import padding, sets
 from .files import read_network
@@ -46,8 +46,13 @@ class Standard:
     @classmethod
     def of(cls, network: Network, precision: Precision, settings: VerifySettings) -> Standard:
         mask = next((entry.value for entry in network.model.metadata_props if entry.key == padding.METADATA_KEY), "")
+        outputs = [value.name for value in network.model.graph.output]
+        for name in getattr(settings.tolerance.get(precision), "outputs", ()):
+            if name not in outputs:
+                message = f"`verify.tolerance.{precision}.outputs` names `{name}`, which is not an output"
+                raise InputError(Diagnostic(message, help=f"the outputs are {', '.join(outputs)}"))
         selected = {} if precision == "fp32" else sets.selected_outputs(network)
-        scores = [value.name for value in network.model.graph.output if _is_class_scores(network, value.name)]
+        scores = [name for name in outputs if _is_class_scores(network, name)]
         return cls(precision, settings, selected, mask, frozenset(scores if precision == "int8" else ()))
 
     def levels(self, output: str) -> dict[str, Levels]:

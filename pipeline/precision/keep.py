@@ -52,12 +52,15 @@ def pinning_lines(
         for name in _names(node):
             members.setdefault(name, set()).add(node.name)
     entries = {pattern: f"{precision}" for pattern, precision in config.calibration.keep.items()}
-    for node in network.nodes:
-        if precision := moved.get(node.name):
-            same = {name for name in moved if moved[name] == precision}
-            module = _names(node)[-2:][0]
-            name = module if (members[module] - same).issubset(bystanders[precision]) else node.name
-            source = source_of(node)
+    for precision, unchanged in bystanders.items():
+        same = {name for name in moved if moved[name] == precision}
+        reach = {
+            name: len(nodes & same) for name, nodes in members.items() if all(n in unchanged for n in nodes - same)
+        }
+        for node in (node for node in network.nodes if node.name in same):
+            modules = [name for name in reversed(_names(node)[:-1]) if name in reach]
+            name, source = max(modules, key=reach.__getitem__, default=node.name), source_of(node)
+            # The last match wins, so an entry of the user's own with this name moves to the end.
             entries.pop(name, None)
             entries[name] = f"{precision}  # {source}" if source else precision
     lines = (f"    {json.dumps(name, ensure_ascii=False)}: {value}" for name, value in entries.items())

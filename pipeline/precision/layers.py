@@ -61,6 +61,10 @@ class Layer:
         return result
 
 
+def is_scaled_gemm(node: NodeProto) -> bool:
+    return node.op_type == "Gemm" and any(attribute(node, name, 1.0) != 1 for name in ("alpha", "beta"))
+
+
 def as_layer(network: Network, node: NodeProto) -> Layer | None:
     if node.op_type not in LAYERS or node.domain or network.types.get(node.input[0]) not in FLOATS:
         return None
@@ -69,7 +73,7 @@ def as_layer(network: Network, node: NodeProto) -> Layer | None:
         weight = network.constants[maker.input[0]].transpose(attribute(maker, "perm"))
     if weight is None or not weight.size or node.input[0] in network.constants or attribute(node, "transA", 0):
         return None
-    if node.op_type == "MatMul" and weight.ndim != 2:
+    if is_scaled_gemm(node) or (node.op_type == "MatMul" and weight.ndim != 2):
         return None
     first = node.op_type == "Conv" or attribute(node, "transB", 0)
     return Layer(node, weight, 0 if first else 1, attribute(node, "group", 1))

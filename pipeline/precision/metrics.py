@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,14 @@ _CHUNK = 1 << 20
 
 def is_float(array: Array) -> bool:
     return "float" in array.dtype.name
+
+
+class Score(NamedTuple):
+    """Of one sample."""
+
+    label: str
+    error: float
+    cosine: float
 
 
 @dataclass
@@ -45,16 +54,15 @@ class Tally:
         else:
             self.samples.append((label, sums))
 
-    def scores(self) -> list[tuple[str, float, float]]:
-        """The label, relative error and centred cosine of each sample."""
+    def scores(self) -> list[Score]:
         samples = self.samples + [("", self.pooled)] * bool(self.pooled[0])
         typical = float(np.median([sums[4] / sums[0] for _, sums in samples])) if samples else 0.0
-        return [(label, *_score(sums, typical * _QUIET**2)) for label, sums in samples]
+        return [Score(label, *_score(sums, typical * _QUIET**2)) for label, sums in samples]
 
     def figures(self) -> dict[str, float]:
-        figures = {}
+        figures: dict[str, float] = {}
         if scores := self.scores():
-            errors, cosines = [score[1] for score in scores], [score[2] for score in scores]
+            errors, cosines = [score.error for score in scores], [score.cosine for score in scores]
             figures.update(error=float(np.mean(errors)), worst_error=max(errors))
             figures.update(cosine=float(np.mean(cosines)), worst_cosine=min(cosines))
         for name, (hits, total) in (("top1", self.top1), ("agreement", self.agreement)):

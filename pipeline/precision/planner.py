@@ -107,11 +107,20 @@ class Planner:
             return weights_only(self.network, layers, self.grid)
         return calibrate(self.network, layers, self.grid, self.settings, self.mask, self._calibration_feeds)
 
+    def _range_feeds(self) -> Iterator[Feed]:
+        """All of `data`, and the probes too: sums grow with size, and nothing may overflow at the other sizes."""
+        seen = []
+        for _, feed in samples.divided(self.config):
+            seen.append([value.shape[1:] for value in feed.values()])
+            yield feed
+        for reference in typical(self.stored):
+            feed = reference.inputs()
+            if reference.origin != "data" or [value.shape[1:] for value in feed.values()] not in seen:
+                yield feed
+
     def _reasons_for_fp32(self) -> dict[str, str]:
-        # Noise at the other sizes counts too: sums grow with size, and nothing may overflow there.
-        unseen = [r for r in typical(self.stored) if self.config.data is None or r.origin != "data"]
-        feeds = chain((feed for _, feed in samples.divided(self.config)), (r.inputs() for r in unseen))
-        reasons = stays_fp32(self.network, self.retyper.half, measure_ranges(self.network, self.retyper.masks, feeds))
+        ranges = measure_ranges(self.network, self.retyper.masks, self._range_feeds())
+        reasons = stays_fp32(self.network, self.retyper.half, ranges)
         for name, precision in self.kept.items():
             if precision == "fp32":
                 reasons[name] = "kept by the config"
@@ -172,7 +181,9 @@ class Planner:
         groups.sort(key=lambda group: group == last)
         moved = search.fewest(groups, lambda names: not self.outcome(replace(start, to_fp32=names)).misses)
         # A stated target that only pure fp32 meets is out of reach, so one group is left to say by how much.
-        return replace(start, to_fp32=moved or frozenset(chain(*groups[: -1 if self.settings.target else None])))
+        choice = replace(start, to_fp32=moved or frozenset(chain(*groups[: -1 if self.settings.target else None])))
+        # Where the config pins the culprit, moving all the others gains nothing.
+        return start if self.outcome(choice).misses and not self.settings.target else choice
 
     @cached_property
     def _harm_of_layers(self) -> dict[search.Group, float]:

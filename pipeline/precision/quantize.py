@@ -11,7 +11,7 @@ from ..probes import Array
 from .calibrate import Calibration
 from .grid import Grid
 from .layers import Layer, quantised_uses
-from .network import FLOAT, Network, Scope, attribute, make_node, numpy_type, rewrite, set_attribute
+from .network import FLOAT, Network, Scope, make_node, numpy_type, rewrite
 
 
 def quantised(
@@ -86,14 +86,11 @@ class _Writer:
     def place_offset(self, layer: Layer, node: NodeProto, offset: Array) -> list[NodeProto]:
         """Fold the offset into the layer's bias. Returns the Add that holds it, where there is no bias to take it."""
         result, element = node.output[0], self.source.types[layer.input]
-        offset = offset * attribute(node, "alpha", 1.0)
         if node.op_type != "MatMul" and not (node.input[2:] and node.input[2]):
             node.input[:] = [*node.input[:2], self.constant(f"{node.name}/offset", offset, element)]
-            if node.op_type == "Gemm":
-                set_attribute(node, "beta", 1.0)
             return []
-        if node.op_type != "MatMul" and node.input[2] in self.source.constants and attribute(node, "beta", 1.0):
-            self.add_to_constant(node, 2, offset / attribute(node, "beta", 1.0))
+        if node.op_type != "MatMul" and node.input[2] in self.source.constants:
+            self.add_to_constant(node, 2, offset)
             return []
         users = self.source.consumers(result)
         if not layer.is_conv and len(users) == 1 and users[0].op_type == "Add" and result not in self.source.results:

@@ -153,7 +153,7 @@ def _with_half_io(typed: Network) -> Network:
     graph = network.model.graph
     edges = {v.name: v for v in (*graph.input, *graph.output) if v.type.tensor_type.elem_type == FLOAT}
     names = {name: f"{name}/float" for name in edges}
-    idle = set()
+    idle: set[str] = set()
     for name in edges:
         maker = typed.producers.get(name)
         if maker is None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
-from onnx import GraphProto, NodeProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from ..probes import Array
 from .metrics import is_float
-from .network import FLOATS, Network, bodies, reads
+from .network import FLOATS, Network, attribute, bodies, reads
 from .operators import READERS, SELECTIONS
 
 _RADIUS = 0.1
@@ -34,6 +34,8 @@ def selected_outputs(network: Network) -> dict[str, str]:
         choice = max((choices[name] for name in inputs if name in choices), default=None)
         pick = max((picked[name] for name in inputs if name in picked), default=None)
         on_floats = node.op_type not in READERS and any(network.types.get(n) in FLOATS and n in varying for n in inputs)
+        # Rounding a coordinate down to an index, as interpolation does, reorders nothing.
+        on_floats &= not (node.op_type == "Cast" and attribute(node, "to") != TensorProto.BOOL)
         if node.op_type in SELECTIONS and (on_floats or choice):
             pick = (position, node.name) if on_floats or choice is None else choice
         elif node.op_type in _INDEXED and any(name in choices for name in node.input[1:]):
@@ -83,7 +85,7 @@ def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, A
         nearest = int(distances.argmin())
         if distances[nearest] <= _RADIUS**2:
             free[nearest] = False
-            pairs.append((nearest, position))
+            pairs.append((nearest, int(position)))
     found = np.array(pairs, int).reshape(-1, 2)
     return found[:, 0], found[:, 1], len(pairs) / len(asked) * counts[1] / max(counts)
 

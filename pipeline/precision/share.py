@@ -43,6 +43,11 @@ def weight_behind(network: Network, tensor: str) -> Array | None:
     return network.constants[tensor]
 
 
+def has_weights(network: Network) -> bool:
+    layers = (node for node in network.nodes if node.op_type in LAYERS)
+    return any(weight_behind(network, name) is not None for node in layers for name in node.input[:2])
+
+
 def weight_share(network: Network, precision: Precision, stored: bool = False) -> float:
     """Of the layers' weights, those whose layer computes in this precision, or that are `stored` in it.
 

@@ -180,3 +180,35 @@ def test_weights_are_rounded_so_that_their_errors_cancel(tmp_path, precision, gr
     nearest = (np.rint(steps) if precision == "int8" else steps).astype(values.dtype)
     errors = [np.square((choice.astype(np.float32) - steps).sum((2, 3))).mean() for choice in (values, nearest)]
     assert errors[0] < errors[1] / 3
+
+
+LAYERS = {
+    "conv1d": ("Conv<pads=[1,1]>", (32, 9), (32, 32, 3)),
+    "conv3d": ("Conv", (16, 4, 4, 4), (16, 16, 2, 2, 2)),
+    "grouped": ("Conv<group=2>", (32, 6, 6), (32, 16, 3, 3)),
+    "narrow groups": ("Conv<group=8>", (24, 6, 6), (24, 3, 3, 3)),
+    "depthwise": ("Conv<group=32>", (32, 6, 6), (32, 1, 3, 3)),
+    "odd widths": ("Conv", (19, 6, 6), (21, 19, 3, 3)),
+    "transposed": ("ConvTranspose<strides=[2,2]>", (32, 4, 4), (32, 16, 3, 3)),
+    "transposed groups": ("ConvTranspose<strides=[2,2], group=2>", (32, 4, 4), (32, 16, 2, 2)),
+    "gemm": ("Gemm", (33,), (33, 17)),
+    "rank four": ("MatMul", (2, 3, 32), (32, 16)),
+}
+
+
+@pytest.mark.parametrize(
+    "mode", ["int8", "fp8", *(pytest.param(m, marks=pytest.mark.slow) for m in ("bf16", "int8 weights", "fp8 weights"))]
+)
+@pytest.mark.parametrize("layer", LAYERS)
+def test_each_kind_of_layer_stays_accurate_and_builds(tmp_path, layer, mode):
+    op, shape, kernel = LAYERS[layer]
+    free = ",".join(f"d{axis}" for axis in range(len(shape)))
+    text = f"g (float[n,{','.join(map(str, shape))}] x) => (float[n,{free}] y) {{ r = Relu(x) y = {op}(r, w) }}"
+    settings = {"search": False, "weights_only": "weights" in mode}
+    data = {"x": normal(32, *shape, seed=3, scale=1)}
+    graph = typed(tmp_path, mode.split()[0], text, {"w": normal(*kernel)}, N, data, calibration=settings)
+    assert graph.check.status == "passed"
+    if mode != "bf16":
+        assert graph.check.figures["stored_share" if "weights" in mode else "share"] == 1
+    assert graph.check.figures["error"] < (0.06 if "fp8" in mode else 0.02)
+    graph.build()

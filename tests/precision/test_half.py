@@ -186,3 +186,11 @@ def test_external_weights_travel_with_their_own_graph(tmp_path, monkeypatch):
     original = read_network(graph.path).constants["u/half"].copy()
     onnx_files.data_file(graph.path).unlink()
     assert (onnx.numpy_helper.to_array(onnx.load(tmp_path / "copy.onnx").graph.initializer[0]) == original).all()
+
+
+@pytest.mark.parametrize("op", ["HardSwish(a)", "Mish(a)", "LpPool<kernel_shape=[1,1]>(a)"])
+def test_what_tensorrt_lacks_in_bf16_stays_in_fp32(tmp_path, op):
+    text = f"g (float[n,16,4,4] x) => (float[n,16,4,4] y) {{ a = Conv(x, u) b = {op} y = Conv(b, u) }}"
+    graph = typed(tmp_path, "bf16", text, {"u": normal(16, 16, 1, 1)}, N)
+    assert graph.precisions("a", "b", "y") == ["bf16", "fp32", "bf16"]
+    graph.build()

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pth2trt.pipeline.config.verify_section import VerifySettings
+from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.precision import OutputJudge
 from pth2trt.pipeline.precision.files import read_network
 from pth2trt.pipeline.precision.judge import Standard
@@ -131,3 +132,10 @@ def test_placement_faults_are_named_at_their_line(tmp_path, body, fault):
     save_graph(tmp_path / "g.onnx", f"g (float[1,16,4,4] x) => (float[1,16,4,4] y) {{ {body} }}", constants)
     faults = placement_faults(read_network(tmp_path / "g.onnx"))
     assert (fault in faults[0].message and faults[0].where) if fault else not faults
+
+
+def test_a_tolerance_for_an_unknown_output_is_refused(tmp_path):
+    save_graph(tmp_path / "g.onnx", DETECTOR, {"k": np.array([9])})
+    settings = VerifySettings(tolerance={"fp16": {"outputs": {"box": {"error": 1}}}})
+    with pytest.raises(InputError, match="the outputs are boxes"):
+        OutputJudge.for_graph(tmp_path / "g.onnx", "fp16", settings)

@@ -116,3 +116,14 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         return size
 
     assert peak(40) < 1.2 * peak(4)
+
+
+def test_class_scores_are_held_to_more_while_it_costs_few_weights(tmp_path):
+    text = FRAGILE.replace("float[n,32] y", "float[n,512] y")
+    weights = {**WEIGHTS, "far": 11.0, "v": normal(32, 512)}
+    plain = typed(tmp_path, "int8", text, weights, N, ROWS, calibration={"search": False})
+    assert 0.99 < plain.check.figures["cosine"] < 0.998
+    assert "the aim is 0.998" in plain.check.warnings[0].message
+    assert typed(tmp_path, "int8", text, weights, N, ROWS).precisions("a", "b", "y") == ["int8", "fp16", "int8"]
+    costly = typed(tmp_path, "int8", FRAGILE, {**WEIGHTS, "far": 11.0}, N, ROWS)
+    assert costly.check.figures["share"] == 1
