@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .onnx_loops import bisect
+from .translations import bisect
 
 aten = torch.ops.aten
 
@@ -50,7 +50,7 @@ def _searchsorted(
         boundaries = boundaries.gather(-1, sorter)
     rows, queries = comparable(boundaries.to(common)), comparable(values.to(common))
     if rows.dim() == 1:
-        rows, queries = rows[None], queries.reshape(1, values.numel())
+        rows, queries = rows[None], queries.flatten()[None]
     else:
         rows, queries = rows.flatten(0, -2), queries.flatten(0, -2)
     inclusive = right or side == "right"

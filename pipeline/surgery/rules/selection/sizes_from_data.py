@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...ir import SMALL
-from ...rule import Body, Builder, Node, Replacement, Value, rule
+from ...rule import Body, Builder, Decline, Node, Replacement, Value, rule
 from ...sizes import product
+from .blocks import flat
 
 SIZE_OPERANDS = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
+    "Loop": (0,),
     "Pad": (1,),
     "Range": (0, 1, 2),
     "Reshape": (1,),
@@ -22,12 +24,14 @@ SIZE_OPERANDS = {
 _COUNTING = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
 
 
-def _origins(value: Value, stop_at: tuple[str, ...] = ()) -> Iterator[Value]:
+def _origins(value: Value, past_sums: bool = True) -> Iterator[Value]:
     """Goes back through small tensors, as TensorRT does for a size, to those that are neither shapes nor constants."""
     waiting, seen = [value], {value}
     while waiting:
         value = waiting.pop()
-        if value.is_constant or not value.name or value.made_by("Shape", "Size", *stop_at):
+        if value.is_constant or not value.name or value.made_by("Shape", "Size"):
+            continue
+        if not past_sums and value.made_by("CumSum") and _is_small(value):
             continue
         node = value.producer
         if node is None or node.bodies or not _is_small(value):
@@ -54,19 +58,19 @@ def takes_size_from_data(node: Node, op: Builder) -> bool:
 
 @rule(*SIZE_OPERANDS, phase="finish")
 def size_from_data(node: Node, op: Builder) -> Replacement:
-    """Lets a size be computed from the values of a small input, or of an If.
+    """Lets a size be computed from the values of any tensor.
 
-    TensorRT works such a size out on the host, and so demands the input's values in the profile, or fails on a float.
-    It cannot do that with a CumSum, so one over a single element moves the work to the GPU.
+    TensorRT works a size out on the host as far back as it can. It then demands a small input's values in the profile,
+    and fails on a float, on the result of an If, and on a fixed tensor of more than 64 elements. It cannot go back past
+    a CumSum, so one over a single element keeps the work on the GPU.
 
         Range(0, ReduceSum(x[7]))  ->  Range(0, CumSum(ReduceSum(x)))
     """
-    if node.body.owner or not any(op.data_dependent(output) for output in node.outputs):
+    if node.body.owner or not (node.op == "Loop" or any(op.data_dependent(output) for output in node.outputs)):
         return None
     inputs = list(node.inputs)
     for index, value in _size_operands(node).items():
-        origins = _origins(value, stop_at=("CumSum",))
-        if any(origin.made_by("If") or (origin.producer is None and _is_small(origin)) for origin in origins):
+        if next(_origins(value, past_sums=False), None):
             inputs[index] = op.Squeeze(op.CumSum(op.Unsqueeze(value, [0]), 0), [0])
             op.assume(inputs[index], bounds=value.facts.span)  # type: ignore[arg-type]
     return None if inputs == node.inputs else op.copy(node, inputs)
@@ -76,15 +80,17 @@ def size_from_data(node: Node, op: Builder) -> Replacement:
 def open_if(node: Node, op: Builder) -> Replacement:
     """Takes apart an If whose branches hold what TensorRT builds only at the top level.
 
-    That is a size that depends on the data, and on TensorRT-RTX a Loop with a condition or several carried values.
-    Both branches then always run, and the If only chooses between their results.
+    That is a size that depends on the data, and on TensorRT-RTX another If, or a Loop with a condition or several
+    carried values. Such a branch then always runs, and only the choice between the results is left.
 
-        If(c, NonZero(a), NonZero(b))  ->  x = NonZero(a), y = NonZero(b), If(c, x, y)
+        If(c, NonZero(a), NonZero(b))  ->  x = NonZero(a), y = NonZero(b), x or y by c
     """
     branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
     misplaced = [any(_needs_top_level(inner, op) for inner in branch.walk()) for branch in branches]
     if not any(misplaced):
         return None
+    if any(op.data_dependent(output) for output in node.outputs):
+        return [_either(op, node.inputs[0], *pair) for pair in zip(*map(op.inline, branches), strict=True)]
     moved = {branch: op.inline(branch) for branch, move in zip(branches, misplaced, strict=True) if move}
 
     def results(op: Builder, branch: Body) -> list[Value]:
@@ -93,7 +99,27 @@ def open_if(node: Node, op: Builder) -> Replacement:
     return op.branch(node.inputs[0], lambda op: results(op, branches[0]), lambda op: results(op, branches[1]))
 
 
+def _either(op: Builder, condition: Value, first: Value, second: Value) -> Value:
+    """A choice with no If, through which TensorRT would not follow a size that depends on the data."""
+    if first.rank != second.rank:
+        raise Decline("the branches give tensors of different ranks")
+    condition = op.reshape(condition, [])
+    if op.same_shape(first.shape, second.shape):
+        return op.Where(condition, first, second)
+    middle = product(first.shape)
+    start, end = (
+        op.Where(condition, 0, op.size(middle)),
+        op.Where(condition, middle, op.size(middle + product(second.shape))),
+    )
+    pairs = zip(first.shape, second.shape, strict=True)
+    shape = [a if op.equal(a, b) else op.Where(condition, op.size(a), op.size(b)) for a, b in pairs]
+    chosen = op.slice(op.Concat(flat(op, first), flat(op, second), axis=0), 0, start, end)
+    return op.Reshape(chosen, shape, allowzero=1) if first.rank > 1 else chosen
+
+
 def _needs_top_level(node: Node, op: Builder) -> bool:
+    if node.op == "If":
+        return op.target != "tensorrt"
     if node.op == "Loop":
         return op.target != "tensorrt" and (node.input(1) is not None or len(node.inputs) > 3)
     return takes_size_from_data(node, op)

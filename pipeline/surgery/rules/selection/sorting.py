@@ -26,15 +26,22 @@ def sort_order(op: Builder, keys: Value, descending: bool = False) -> Value:
     rows = op.reshape(keys, [product(keys.shape[:-1]), length])
     if rows.dtype.kind == "b" or (rows.dtype.kind in "iu" and rows.dtype.itemsize < 4):
         rows = op.cast(rows, np.int32)
-    may_be_empty = op.bounds(length)[0] < 1
-    if may_be_empty:
-        rows = extended(op, rows, 1, 1, extreme(rows.dtype, not descending))
+    if spare := _spare_keys(op, length):
+        rows = extended(op, rows, 1, spare, extreme(rows.dtype, not descending))
     width = rows.shape[1]
     rows, tags = _tagged(op, rows, length, descending)
     sort = _by_top_k if op.bounds(width)[1] <= MAX_TOP_K else _by_network
     order = op.Mod(op.cast(sort(op, rows, tags, descending), np.int64), width)
-    order = op.reshape(op.slice(order, 1, 0, length) if may_be_empty else order, keys.shape)
+    order = op.reshape(op.slice(order, 1, 0, length) if spare else order, keys.shape)
     return op.assume(order, bounds=(0, op.maximum(length - 1, 0)))
+
+
+def _spare_keys(op: Builder, length: Size) -> Size:
+    """How many keys to add, which sort last: TopK needs at least one, and a constant number inside a Loop."""
+    shortest, longest = op.bounds(length)
+    if op.body.owner and longest <= MAX_TOP_K:
+        return max(int(longest), 1) - length
+    return int(shortest < 1)
 
 
 def top_k(op: Builder, x: Value, k: Size, largest: bool) -> list[Value]:

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ....lowering import Lowering
-from .. import onnx_loops
+from .. import translations
 from . import boxes, heads, regions, transform
 
 _DETECTION = "torchvision.models.detection"
@@ -47,7 +47,7 @@ NMS = Lowering(
         "torchvision.ops.boxes:nms": _instead(boxes.nms),
         "torchvision.ops.boxes:batched_nms": _instead(boxes.batched_nms),
     },
-    translations={torch.ops.pth2trt.suppress.default: onnx_loops.suppress},
+    translations={torch.ops.pth2trt.suppress.default: translations.suppress},
 )
 
 DETECTORS = Lowering(
@@ -76,8 +76,8 @@ DETECTORS = Lowering(
         "torchvision.ops.poolers:_multiscale_roi_align": _instead(regions.multiscale_roi_align),
     },
     translations={
-        torch.ops.pth2trt.suppress.default: onnx_loops.suppress,
-        torch.ops.pth2trt.resized_size.default: onnx_loops.resized_size,
-        torch.ops.pth2trt.heatmap_peaks.default: onnx_loops.heatmap_peaks,
+        torch.ops.pth2trt.suppress.default: translations.suppress,
+        torch.ops.pth2trt.resized_size.default: translations.resized_size,
+        torch.ops.pth2trt.heatmap_peaks.default: translations.heatmap_peaks,
     },
 )

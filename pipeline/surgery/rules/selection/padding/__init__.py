@@ -62,7 +62,7 @@ def _capacity(node: Node, op: Builder, count: Expr) -> Size:
             lengths[0] if op.bounds(count)[1] >= op.bounds(lengths[0])[1] else op.minimum(lengths[0], op.upper(count))
         )
     ((atom,),) = count.terms
-    if isinstance(atom, Symbol) and atom.ceiling is not None:
+    if isinstance(atom, Symbol) and atom.ceiling is not None and not op.data_dependent(atom.ceiling):
         return atom.ceiling
     if op.upper(count) > _LARGEST_GUESS:
         raise Decline("the size has no useful bound")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ....rule import Decline, Node, Size, Value
-from ....shapes.layout import ints_in, sizes_in, slice_runs
+from ....shapes.layout import ints_in, pad_amounts, sizes_in, slice_runs
 from ..blocks import extended, from_start, positions
 from .rows import Handler, Rows
 
@@ -22,10 +22,7 @@ def _slice(node: Node, rows: Rows) -> Value:
         elif run.step != 1 or rows.involves(start) or not op.at_most(0, start):
             raise Decline("the slice does not keep the real rows in front")
         elif axis in rows.axes(result) or (not rows.involves(kept) and op.at_most(start + kept, length)):
-            stop = start + rows.full_size(kept)
-            if not op.at_most(stop, sliced.shape[axis]):
-                sliced = extended(op, sliced, axis, stop)
-            sliced = op.slice(sliced, axis, start, stop)
+            sliced = op.slice(rows.resized(sliced, axis, start + rows.full_size(kept)), axis, start)
         elif op.at_most(0, end) and rows.axes(x) == [axis]:
             # The result has a count of its own, which is then the next to be removed.
             stop_at = op.Min(op.Gather(op.cast(node.inputs[2], np.int64), place), rows.real_size(length))
@@ -40,16 +37,33 @@ def _concat(node: Node, rows: Rows) -> Value:
     axis = node.attrs["axis"] % result.rank
     parts = [rows.fitted(x, [*result.shape[:axis], x.shape[axis], *result.shape[axis + 1 :]]) for x in node.inputs]
     joined = op.Concat(*parts, axis=axis)
+    length = rows.full_size(result.shape[axis])
     if not any(axis in rows.axes(x) for x in node.inputs[:-1]):
         return joined
     # Each position skips the padding of the parts that end before it.
-    length, end = joined.shape[axis], op.constant(0)
+    end = op.constant(0)
     source = place = positions(op, length)
     for x, part in zip(node.inputs[:-1], parts, strict=False):
         real = rows.real_size(x.shape[axis])
         end = op.Add(end, real)
         source = op.Add(source, op.Where(op.GreaterOrEqual(place, end), op.Sub(part.shape[axis], real), 0))
-    return op.Gather(joined, op.Min(source, length - 1), axis=axis)
+    return op.Gather(joined, op.Min(source, joined.shape[axis] - 1), axis=axis)
+
+
+def _pad(node: Node, rows: Rows) -> Value:
+    """Only constant padding at the end of the axes that have the count, as in `F.pad(x, (0, 100 - len(x)))`."""
+    x, result = node.inputs[0], node.outputs[0]
+    fill = node.inputs[2].fill if node.input(2) else 0
+    if node.attrs.get("mode", "constant") != "constant" or fill is None:
+        raise Decline("the padding is not a constant")
+    padded, amounts = rows.filled(x, fill), pad_amounts(node)
+    for axis in {*rows.axes(x), *rows.axes(result)}:
+        if amounts[axis][0] != 0:
+            raise Decline("the padding moves the real rows")
+        padded, amounts[axis] = rows.resized(padded, axis, rows.full_size(result.shape[axis]), fill), (0, 0)
+    if any(rows.involves(amount) for pair in amounts for amount in pair):
+        raise Decline("another axis is padded by the count")
+    return rows.op.Pad(padded, [pair[side] for side in (0, 1) for pair in amounts], fill)
 
 
 def _readable(rows: Rows, table: Value, axes: range, indices: Value) -> Value:
@@ -130,6 +144,7 @@ HANDLERS: dict[str, Handler] = {
     "Gather": _gather,
     "GatherElements": _gather,
     "GatherND": _gather_nd,
+    "Pad": _pad,
     "ScatterElements": _scatter,
     "ScatterND": _scatter,
     "Slice": _slice,

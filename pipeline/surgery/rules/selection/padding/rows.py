@@ -59,15 +59,18 @@ class Rows:
 
     def _parts(self, size: Size) -> tuple[Size, Size]:
         scale, rest = _linear(size, self.count)
-        if scale != 0 and (self.involves(scale) or self.involves(rest) or not self.op.at_most(0, scale)):
-            raise Decline("a size is not a multiple of the count plus a constant")
+        if scale != 0 and (self.involves(scale) or self.involves(rest)):
+            raise Decline(f"the size {size} is not a multiple of the count plus a constant")
         return scale, rest
 
     def full_size(self, size: Size) -> Size:
+        """The most that a size can be, which is the stand-in's."""
         scale, rest = self._parts(size)
         if scale == 0 and self.involves(rest):
-            raise Decline("a size is not a multiple of the count plus a constant")
-        return scale * self.capacity + rest
+            raise Decline(f"the size {size} is not a multiple of the count plus a constant")
+        if not (self.op.at_most(0, scale) or self.op.at_most(scale, 0)):
+            raise Decline(f"the size {size} may grow or shrink with the count")
+        return self.op.maximum(scale, 0) * self.capacity + rest
 
     def full_shape(self, value: Value) -> list[Size]:
         return [self.full_size(size) for size in value.shape]
@@ -122,6 +125,11 @@ class Rows:
         result = self.padded(value)
         for axis, (own, size) in enumerate(zip(value.shape, shape, strict=True)):
             if own != size and (self.involves(size) or self.involves(own)):
-                length = self.full_size(size)
-                result = self.op.slice(extended(self.op, result, axis, length), axis, 0, length)
+                result = self.resized(result, axis, self.full_size(size))
         return result
+
+    def resized(self, x: Value, axis: int, length: Size, fill: Any = 0) -> Value:
+        """Cut or extended at the end of an axis."""
+        if not self.op.at_most(length, x.shape[axis]):
+            x = extended(self.op, x, axis, length, fill)
+        return self.op.slice(x, axis, 0, length)
