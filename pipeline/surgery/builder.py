@@ -17,7 +17,7 @@ from .operands import arrange, as_values
 from .protos import onnx_type
 from .region import Region
 from .shapes import refresh
-from .shapes.control import loop_inputs, truth_of
+from .shapes.control import loop_inputs
 from .shapes.spans import numbers, span_in
 from .size_nodes import size_vector
 from .sizes import Bounds, Size, follows_profile
@@ -127,7 +127,7 @@ class Builder:
         return sizes is None or not all(map(follows_profile, sizes))
 
     def equal(self, a: Size, b: Size) -> bool:
-        """Whether the two are equal at every size that reaches this node."""
+        """Whether the two are equal at every size in the profile."""
         return self.region.equal(a, b)
 
     def same_shape(self, a: Sequence[Size], b: Sequence[Size]) -> bool:
@@ -161,10 +161,9 @@ class Builder:
         otherwise: Callable[[Builder], Sequence[Value]],
     ) -> list[Value]:
         """An If. Each side is a function of a builder of its own."""
-        truth = truth_of(condition, self.region)
-        first = self._body(self.region.narrowed(truth), [], then)
+        first = self._body([], then)
         try:
-            second = self._body(self.region.narrowed(1 - truth), [], otherwise)
+            second = self._body([], otherwise)
         except Decline:
             first.outputs.clear()
             _drop_unused(first.nodes)
@@ -188,7 +187,7 @@ class Builder:
             goes_on, following, scans = step(op, iteration, *state)
             return [goes_on or op.constant(True), *following, *scans]
 
-        body = self._body(self.region, loop_inputs(count, [value.facts for value in carried], self.region), build)
+        body = self._body(loop_inputs(count, [value.facts for value in carried], self.region), build)
         if condition is None and body.outputs[0].ints != (1,):
             condition = self.constant(True)
         return self.multi("Loop", len(body.outputs) - 1, count, condition, *carried, body=body)
@@ -231,10 +230,10 @@ class Builder:
             copies.update(zip(body.inputs, inputs, strict=True))
             return op._inline(body, copies)
 
-        return self._body(body.region, [value.facts for value in body.inputs], build)
+        return self._body([value.facts for value in body.inputs], build)
 
-    def _body(self, region: Region, inputs: Sequence[Facts], build: Callable[..., Sequence[Value]]) -> Body:
-        body = Body("body", self.opset, region)
+    def _body(self, inputs: Sequence[Facts], build: Callable[..., Sequence[Value]]) -> Body:
+        body = Body("body", self.opset, self.region)
         body.owner = self.root
         body.inputs = [Value("state", facts) for facts in inputs]
         inner = Builder(self.context, self.root, body)

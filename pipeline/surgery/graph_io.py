@@ -82,10 +82,10 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 class _Reader:
     def __init__(self, opset: int, weights: WeightReader) -> None:
-        self.opset, self.weights = opset, weights
+        self.opset, self.weights, self.region = opset, weights, Region()
 
     def body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
-        body, scope = Body(proto.name or "graph", self.opset, Region()), outer.new_child()
+        body, scope = Body(proto.name or "graph", self.opset, self.region), outer.new_child()
         scope.update({tensor.name: self._constant(tensor.name, tensor) for tensor in proto.initializer})
         scope.update({s.values.name: constant(self._dense(s), s.values.name) for s in proto.sparse_initializer})
         body.inputs = [Value(info.name) for info in proto.input if info.name not in scope.maps[0]]

@@ -1,4 +1,4 @@
-"""What can be proved of sizes over the profile, or over the part of it that reaches one branch of an If."""
+"""What can be proved of sizes over the profile, or over the part of it where a condition holds."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import math
 
 import numpy as np
 
-from ..probes import Array
 from .sizes import (
     Atom,
     Bounds,
@@ -22,23 +21,19 @@ from .sizes import (
     grid_of,
     product,
     rough_bounds,
+    symbols_in,
 )
 
-_LARGEST_MASK = 1 << 22
 _MOST_CEILINGS = 24
 _unknown_numbers = itertools.count(1)
 
 
 class Region:
-    """The sizes at which every one of `conditions` is not zero. A bound may be too wide, and is never too narrow."""
+    """The sizes at which `condition` is not zero. A bound may be too wide, and is never too narrow."""
 
-    def __init__(self, conditions: tuple[Expr, ...] = ()) -> None:
-        self.conditions = conditions
+    def __init__(self, condition: Size = 1) -> None:
+        self.condition = condition
         self._bounds: dict[Expr, Bounds] = {}
-        self._masks: dict[frozenset[Symbol], Array] = {}
-
-    def narrowed(self, condition: Size) -> Region:
-        return Region((*self.conditions, *_conjuncts(condition)))
 
     def bounds(self, size: Size) -> Bounds:
         if not isinstance(size, Expr):
@@ -101,29 +96,17 @@ class Region:
 
     def _over_symbols(self, size: Expr) -> Bounds:
         atoms = [atom for monomial in size.terms for atom in monomial]
-        narrowed = any(size.symbols & condition.symbols for condition in self.conditions)
-        if not narrowed and sum(len(atom.symbols) for atom in atoms) == len(size.symbols):
+        restricted = bool(size.symbols & symbols_in([self.condition])) and fits_table(self.condition)
+        if not restricted and sum(len(atom.symbols) for atom in atoms) == len(size.symbols):
             return rough_bounds(size)
-        grid = grid_of(size.symbols)
+        grid = grid_of(symbols_in([size, self.condition]) if restricted else size.symbols)
         if grid is None or not fits_table(size):
             return _meet(rough_bounds(size), _bounds_from_corner(size))
         table = evaluate(size, grid)
-        if narrowed:
-            table, mask = np.broadcast_arrays(table, self._mask(size.symbols))
+        if restricted:
+            table, mask = np.broadcast_arrays(table, evaluate(self.condition, grid) != 0)
             table = table[mask] if mask.any() else table
         return int(table.min()), int(table.max())
-
-    def _mask(self, symbols: frozenset[Symbol]) -> Array:
-        """Which combinations of the symbols each condition allows, for some value of its other symbols."""
-        if symbols not in self._masks:
-            mask = np.asarray(True)
-            for condition in self.conditions:
-                grid = grid_of(symbols | condition.symbols, _LARGEST_MASK)
-                if grid and symbols & condition.symbols and fits_table(condition):
-                    others = tuple(axis for axis, symbol in enumerate(grid) if symbol not in symbols)
-                    mask = mask & (evaluate(condition, grid) != 0).any(axis=others)
-            self._masks[symbols] = mask
-        return self._masks[symbols]
 
     def _under_ceilings(self, size: Expr) -> Bounds:
         """Uses that a count never passes the symbolic size of what it counts."""
@@ -152,16 +135,3 @@ def _bounds_from_corner(size: Expr) -> Bounds:
         return -math.inf, math.inf
     moved = {a: Atom(a.symbols, (0, a.bounds[1] - a.bounds[0])).size + int(a.bounds[0]) for a in atoms}
     return rough_bounds(sum(product(moved[atom] for atom in m) * c for m, c in size.terms.items()))
-
-
-def _conjuncts(condition: Size) -> list[Expr]:
-    """Splits `a and b`, and `not (a or b)`, so that each part is tabulated over its own few symbols."""
-    if not isinstance(condition, Expr):
-        return []
-    for atom in (monomial[0] for monomial in condition.terms if len(monomial) == 1):
-        if isinstance(atom, Call) and all(rough_bounds(argument) == (0, 1) for argument in atom.arguments):
-            if atom.kind == "min" and condition == atom.size:
-                return [part for argument in atom.arguments for part in _conjuncts(argument)]
-            if atom.kind == "max" and condition == 1 - atom.size:
-                return [part for argument in atom.arguments for part in _conjuncts(1 - argument)]
-    return [condition]

@@ -115,13 +115,10 @@ def test_sizes_that_the_data_decides_have_upper_bounds(nodes, axis, bound):
     assert Region().bounds(size)[1] == bound
 
 
-def test_each_branch_knows_the_sizes_that_reach_it():
-    branches = "<then_branch = t() => (float[] p) { p = Neg(x) }, else_branch = e() => (float[] q) { q = Abs(x) }>"
-    main = analysed(*graph(f"a = Equal(H, i7) b = Less(W, H) c = Or(a, b) d = Not(c) y = If(d) {branches}"))
-    _, _, h, w = main.inputs[0].shape
-    then, otherwise = (main.nodes[-1].attrs[name].region for name in ("then_branch", "else_branch"))
-    assert then.at_most(h, w) and not main.region.at_most(h, w)
-    assert otherwise.bounds(h) == (7, 23)
+def test_a_condition_restricts_the_bounds():
+    h, w = (Symbol(name, (5, 23), declared=True).size for name in "hw")
+    region = Region(Region().is_less(w + 10, h))
+    assert (region.bounds(h), region.bounds(w)) == ((16, 23), (5, 12))
 
 
 def test_inputs_may_be_expressions_and_stale_value_info_is_ignored():

@@ -104,13 +104,12 @@ def test_an_if_is_inlined_only_when_the_profile_decides_it(limit, left):
     assert set(result.ops) == left
 
 
-def test_an_if_is_decided_by_the_if_around_it():
-    inner = IF.replace("If(c)", "If(d)")
-    branches = f"then_branch = a() => (float[] u) {{ d = Less(s, thirty) u = {inner} }}"
-    branches += ", else_branch = b() => (float[] v) { v = Relu(x) }"
-    nodes = f"s = Shape<start=2>(x) c = Less(s, twenty) y = If(c) <{branches}>"
-    result = simplified(nodes, constants={"twenty": [20], "thirty": [30]}, build=True)
-    assert (result.ops["If"], result.ops["Abs"]) == (1, 0)
+def test_nothing_in_a_branch_is_folded_for_the_sizes_that_take_it():
+    """TensorRT works out the shapes of both branches at every size."""
+    branches = (
+        "then_branch = a() => (float[] u) { u = Slice(x, v0, v8, v2) }, else_branch = b() => (float[] v) { v = Neg(x) }"
+    )
+    assert simplified(f"s = Shape<start=2>(x) c = Equal(s, v8) y = If(c) <{branches}>").ops["Slice"] == 1
 
 
 @pytest.mark.parametrize(

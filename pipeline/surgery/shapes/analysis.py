@@ -93,7 +93,7 @@ def _completed(node: Node, index: int, facts: Facts) -> Facts:
 
 def _within(size: Size, span: Span, region: Region) -> Size:
     """A formula that has lost its upper bound, as `a - a // b * b` does, is worth less than the bound."""
-    if follows_profile(size) or region.bounds(size)[1] < math.inf or numbers(span, region)[1] == math.inf:
+    if follows_profile(size) or region.bounds(size)[1] <= numbers(span, region)[1]:
         return size
     return region.unknown(*span)
 

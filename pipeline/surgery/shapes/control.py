@@ -13,21 +13,11 @@ from .layout import BOOL, INT64
 RefreshBody = Callable[[Body, Sequence[Facts], bool], list[Facts]]
 
 
-def truth_of(condition: Value, region: Region) -> Size:
-    return condition.sizes[0] if condition.sizes else region.unknown(0, 1)
-
-
 def _if(node: Node, refresh: RefreshBody, forget: bool) -> list[Facts]:
-    region = node.body.region
-    truth = truth_of(node.inputs[0], region)
-    sides = []
-    for name, condition in (("then_branch", truth), ("else_branch", 1 - truth)):
-        body, narrowed = node.attrs[name], region.narrowed(condition)
-        if narrowed.conditions != body.region.conditions:
-            body.region = narrowed
-            for inner in body.nodes:
-                inner.stale = True
-        sides.append(refresh(body, (), forget))
+    """A branch learns nothing from the condition, since TensorRT works out the shapes of both at every size."""
+    region, condition = node.body.region, node.inputs[0].sizes
+    truth = condition[0] if condition else region.unknown(0, 1)
+    sides = [refresh(node.attrs[name], (), forget) for name in ("then_branch", "else_branch")]
     if isinstance(truth, int):
         return sides[1 - truth]
     return [_either(truth, a, b, region) for a, b in zip(*sides, strict=True)]
@@ -62,7 +52,6 @@ def loop_inputs(trips: Value | None, carried: Sequence[Facts], region: Region) -
 def _loop(node: Node, refresh: RefreshBody, _: bool) -> list[Facts]:
     """Supposes that the carried shapes stay as they start, and gives up each size for which the body says otherwise."""
     body, region = node.attrs["body"], node.body.region
-    body.region = region
     carried = [Facts(value.facts.dtype, value.facts.shape) for value in node.inputs[2:]]
     given_up: set[Size] = set()
     while True:

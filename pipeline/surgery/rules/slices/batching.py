@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...capabilities import MAX_RANK
+from ...region import Region
 from ...rule import Builder, Decline, Node, Size, Value
 from ...shapes.layout import ARITHMETIC, REDUCTIONS, UNARY, reduced_axes, slice_runs
 from ...sizes import product
@@ -26,7 +27,7 @@ class Shift:
 
 def steady(op: Builder, size: Size, shift: Shift) -> int:
     """The size as a constant, leaving aside the input sizes at which this shift is empty."""
-    settled = op.region.narrowed(op.region.is_less(0, shift.count)).settle(size)
+    settled = Region(op.region.is_less(0, shift.count)).settle(size)
     if not isinstance(settled, int):
         raise Decline("a shift is not constant")
     return settled
