@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import shutil
 from collections import ChainMap
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -153,7 +152,7 @@ def _raise_opset(network: Network, opset: int) -> None:
 def write_network(network: Network, path: Path) -> None:
     model, constants = network.copy().model, network.used_constants()
     for graph in all_graphs(model.graph):
-        _describe_values(graph, network.types)
+        _describe_values(graph, network)
     data = onnx_files.data_file(path)
     data.unlink(missing_ok=True)
     if sum(value.nbytes for value in constants.values()) > onnx_files.EXTERNAL_DATA_ABOVE:
@@ -171,12 +170,14 @@ def write_network(network: Network, path: Path) -> None:
     path.write_bytes(model.SerializeToString())
 
 
-def _describe_values(graph: GraphProto, types: Mapping[str, int]) -> None:
+def _describe_values(graph: GraphProto, network: Network) -> None:
     """State every tensor's type: inference cannot find it again behind a plugin, or a shape that it cannot follow."""
-    known = {value.name: value for value in graph.value_info}
+    known, types = {value.name: value for value in graph.value_info}, network.types
     results = {value.name for value in graph.output}
     made = [name for node in graph.node for name in node.output if name in types and name not in results]
-    values = [known.get(name) or helper.make_tensor_value_info(name, types[name], None) for name in made]
+    values = [
+        known.get(name) or helper.make_tensor_value_info(name, types[name], network.shapes.get(name)) for name in made
+    ]
     del graph.value_info[:]
     graph.value_info.extend(values)
 

@@ -31,7 +31,7 @@ class Network:
     types: dict[str, int]
     """The element type of each tensor, where it is known."""
     shapes: dict[str, tuple[int | None, ...]]
-    """The shape of each tensor of the graph as it was read, where its rank is known."""
+    """The shape of each tensor, where its rank is known."""
 
     @cached_property
     def nodes(self) -> list[NodeProto]:
@@ -70,7 +70,7 @@ class Network:
         """A network to edit. It shares the weights' memory, and must not be asked about its nodes until it is done."""
         model = ModelProto()
         model.CopyFrom(self.model)
-        return Network(model, dict(self.constants), dict(self.types), self.shapes)
+        return Network(model, dict(self.constants), dict(self.types), dict(self.shapes))
 
     def add_constant(self, name: str, value: Array) -> str:
         self.constants[name] = value

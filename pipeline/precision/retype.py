@@ -82,7 +82,7 @@ class _Variant:
             node.input[0] = f"{node.name}/floor"
         for index, name in enumerate(node.output):
             if slots and slots[1][min(index, len(slots[1]) - 1)] and self.network.types.get(name) == FLOAT:
-                node.output[index] = self.made_low[name] = self.declare(f"{name}/half", self.half)
+                node.output[index] = self.made_low[name] = self.declare(f"{name}/half", self.half, name)
                 self.narrow_attributes(node)
         yield node
 
@@ -116,10 +116,12 @@ class _Variant:
 
     def fresh(self, name: str, element: int) -> str:
         """Two branches may each need a cast of the same tensor."""
-        return self.declare(f"{name}/cast{len(self.typed.types)}", element)
+        return self.declare(f"{name}/cast{len(self.typed.types)}", element, name)
 
-    def declare(self, name: str, element: int) -> str:
+    def declare(self, name: str, element: int, like: str = "") -> str:
         self.typed.types[name] = element
+        if like in self.typed.shapes:
+            self.typed.shapes[name] = self.typed.shapes[like]
         return name
 
     def make_cast(self, source: str, target: str, to: int, origin: str, user: NodeProto | None = None) -> NodeProto:

@@ -212,3 +212,11 @@ def test_each_kind_of_layer_stays_accurate_and_builds(tmp_path, layer, mode):
         assert graph.check.figures["stored_share" if "weights" in mode else "share"] == 1
     assert graph.check.figures["error"] < (0.06 if "fp8" in mode else 0.02)
     graph.build()
+
+
+def test_a_broadcast_add_is_no_skip_connection(tmp_path):
+    text = """g (float[n,16,4,4] x) => (float[n,16,4,4] y) { c = Conv(x, w) pooled = GlobalMaxPool(x) a = Add(c, pooled)
+        y = Conv(a, w) }"""
+    graph = typed(tmp_path, "int8", text, {"w": normal(16, 16, 1, 1)}, N, {"x": normal(16, 16, 4, 4, scale=1)})
+    assert graph.ops["QuantizeLinear"] == 2
+    assert graph.check.status == graph.recheck().status == "passed"
