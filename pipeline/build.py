@@ -17,7 +17,7 @@ from .engine.network import Parsed, dtype_name, load_plugins, parse
 from .engine.profile_check import check_shapes
 from .engine.target import Runtime, runtime_of
 from .engine.timing_cache import shared_timings
-from .errors import ConversionError, Diagnostic
+from .errors import ConversionError, Diagnostic, Pth2trtError
 from .profile import Profile
 from .references import load_references
 
@@ -68,13 +68,26 @@ def build_engine(
     errors = parsed.sources.explain("TensorRT cannot run every declared size", inconsistent)
     check = check_shapes(parsed, precision, profile, load_references(references), errors)
     if plan is None:
-        raise ConversionError(*_failures(parsed, log, check))
+        raise ConversionError(*_failures(parsed, log, check.errors))
     engine.write_bytes(plan)
     remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
     warnings = parsed.sources.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
     kernels = _count_kernels(log) if backend.name == trt.RTX else None
     runtime = runtime_of(backend, settings)
     return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs)
+
+
+def try_build(part: bytes, graph: Path, profile: Profile, settings: BuildSettings, folder: Path) -> list[Diagnostic]:
+    """What TensorRT says against a part of the graph. Nothing is written but the timing cache."""
+    backend = trt.load_backend(trt.choose_backend(settings.backend))
+    load_plugins(backend, settings.plugins, folder)
+    try:
+        parsed = parse(backend, graph, part)
+        with trt.listening() as log:
+            plan = _build(parsed, profile, settings, folder)
+    except Pth2trtError as error:
+        return list(error.diagnostics)
+    return [] if plan else _failures(parsed, log, ())
 
 
 def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Path) -> Any:
@@ -90,11 +103,14 @@ def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Pa
         return None
 
 
-def _failures(parsed: Parsed, log: trt.Log, check: Check) -> list[Diagnostic]:
+def _failures(parsed: Parsed, log: trt.Log, profile_errors: tuple[Diagnostic, ...]) -> list[Diagnostic]:
     lead = f"{parsed.backend} cannot build the engine"
     failures = parsed.sources.explain(lead, log.errors) or [Diagnostic(lead, notes=tuple(tidy_all(log.warnings)))]
     # The profile check tells a size that cannot run more plainly, and at every size.
-    return [*check.errors, *(f for f in failures if not (check.errors and "violate shape constraints" in f.message))]
+    return [
+        *profile_errors,
+        *(f for f in failures if not (profile_errors and "violate shape constraints" in f.message)),
+    ]
 
 
 def _narrowed_types(profile: Profile, dtypes: dict[str, str]) -> list[Diagnostic]:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from . import stage_tasks, trt
+from . import culprit, stage_tasks, trt
 from .checks import Precision
 from .config.files import model_files
 from .errors import ConversionError, Diagnostic, InputError
@@ -144,4 +144,13 @@ def _call(job: Job, stage: str) -> stage_tasks.Outcome:
         fixed, typed = old(names.fixed_file), new / names.graph_file(precision)
         return job.call("graph", stage_tasks.write_precision, config, fixed, typed, precision, references)
     graph, engine = old(names.graph_file(precision)), new / names.engine_file(precision)
-    return job.call("build", stage_tasks.build, config, graph, engine, precision, references)
+    try:
+        return job.call("build", stage_tasks.build, config, graph, engine, precision, references)
+    except ConversionError as error:
+        if not culprit.is_worth_locating(error):
+            raise
+        job.keep_only()  # The builder may have died.
+        first, *others = error.diagnostics
+        with suppress(ConversionError):  # A search that fails must not hide the error that it is for.
+            first = job.call("build", culprit.locate, first, graph, config.profile, config.build, config.folder)
+        raise ConversionError(first, *others) from error

@@ -55,8 +55,8 @@ def load_plugins(backend: Backend, libraries: Sequence[str], folder: Path) -> No
                 raise InputError(f"build.plugins: {backend} refuses {library}")
 
 
-def parse(backend: Backend, graph: Path) -> Parsed:
-    """Raises ConversionError with every node that the parser rejects."""
+def parse(backend: Backend, graph: Path, part: bytes | None = None) -> Parsed:
+    """Raises ConversionError with every node that the parser rejects. `part` is a model made of some of the graph's."""
     bind_polygraphy(backend)
     from polygraphy.backend.trt import create_network
 
@@ -65,7 +65,7 @@ def parse(backend: Backend, graph: Path) -> Parsed:
         # Polygraphy's own loader drops the parser when it fails, and with it the list of errors.
         parser = backend.api.OnnxParser(network, backend.logger)
         parsed = Parsed(backend, graph, Sources(graph), builder, network, parser)
-        succeeded = parser.parse_from_file(str(graph))
+        succeeded = parser.parse(part, str(graph)) if part else parser.parse_from_file(str(graph))
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     if succeeded and not errors and network.num_outputs:
         return parsed

@@ -1,8 +1,8 @@
 import pytest
-from support.simulated_gpu import simulate
 
 from pth2trt.pipeline import trt
 from pth2trt.pipeline.gpu import find_gpu
+from support.simulated_gpu import simulate
 
 
 @pytest.fixture

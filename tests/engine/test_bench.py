@@ -4,7 +4,6 @@ import json
 from dataclasses import asdict
 
 import pytest
-from support.engines import POSITIVES, PRODUCTS, RELU, make_case
 
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.engine.bench import BenchResult, Timing, bench
@@ -12,6 +11,7 @@ from pth2trt.pipeline.engine.layer_times import by_line
 from pth2trt.pipeline.engine.messages import Sources
 from pth2trt.pipeline.engine.timing import Latency
 from pth2trt.pipeline.errors import InputError, MachineError
+from support.engines import POSITIVES, PRODUCTS, RELU, make_case
 
 PEER = """
 import torch

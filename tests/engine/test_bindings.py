@@ -12,9 +12,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.wheels import unpacked
 
 from pth2trt import pipeline
+from support.wheels import unpacked
 
 SOURCE = Path(pipeline.__file__).parent
 RECEIVERS = {

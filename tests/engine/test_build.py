@@ -6,7 +6,6 @@ import sys
 from dataclasses import asdict
 
 import pytest
-from support.engines import FIRST_FEW, PRODUCTS, RELU, make_case
 
 from pth2trt.pipeline import trt
 from pth2trt.pipeline.config.build_section import BuildSettings
@@ -16,6 +15,7 @@ from pth2trt.pipeline.engine.target import Runtime
 from pth2trt.pipeline.errors import ConversionError, InputError, MachineError
 from pth2trt.pipeline.gpu import Gpu
 from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
+from support.engines import FIRST_FEW, PRODUCTS, RELU, make_case
 
 pytestmark = pytest.mark.usefixtures("on_rtx")
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 from google.protobuf import text_format
-from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
-from support.wheels import unpacked
 
 from pth2trt.pipeline.errors import ConversionError, InputError
 from pth2trt.pipeline.package import package
 from pth2trt.pipeline.package.cpp import identifiers
 from pth2trt.pipeline.package.deliverable import quoted
+from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
+from support.wheels import unpacked
 
 AWKWARD = """g (float[n,4] "class", float16[n,4] "a\\"); exit(1); // \\\\", bool[n,4] "größe*/${x}") =>
     (float[n,4] "0", float16[n,4] "Class", bool[n,4] "}\\"??/") {

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
 
 import pth2trt
 from pth2trt.pipeline.engine import arguments
 from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
+from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
 
 PROFILE = Profile(
     (TensorSpec("image", ("batch", 3, "height")), TensorSpec("mask", ("batch", "height/8"), "int64")),

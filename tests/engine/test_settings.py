@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pydantic import ValidationError
-from support.engines import PRODUCTS, make_case
 
 from pth2trt.pipeline import trt
 from pth2trt.pipeline.config.build_section import BuildSettings
@@ -13,6 +12,7 @@ from pth2trt.pipeline.engine.builder_config import create_config
 from pth2trt.pipeline.engine.network import parse
 from pth2trt.pipeline.engine.timing_cache import shared_timings
 from pth2trt.pipeline.errors import ConversionError, InputError, MachineError
+from support.engines import PRODUCTS, make_case
 
 pytestmark = pytest.mark.usefixtures("on_rtx")
 
