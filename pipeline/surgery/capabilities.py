@@ -201,6 +201,11 @@ def _lacks_axes(node: Node) -> bool:
     return node.input(3) is None and node.inputs[1].shape != (node.inputs[0].rank,)
 
 
+def _outnumbers_data(node: Node) -> bool:
+    places, indices = (x.shape[node.attrs.get("axis", 0)] for x in node.inputs[:2])
+    return not _reduces(node) and isinstance(places, int) and isinstance(indices, int) and indices > places
+
+
 def _too_many_boxes(node: Node) -> bool:
     _, classes, boxes = node.inputs[1].shape
     return node.body.region.bounds(classes * boxes)[1] > MAX_NMS_BOXES
@@ -233,6 +238,7 @@ LIMITS = (
     Limit("Attention", RTX, "does not build {op} in fp32, and crashes when its inputs are one tensor"),
     Limit("GroupNormalization", OLDEST, "reads the scale of {op} by group, not by channel"),
     # Selection
+    Limit("ScatterElements", EVERY, "takes no more indices in {op} than the data has places", _outnumbers_data),
     Limit("NonMaxSuppression", CLASSIC, f"may look at only the best {MAX_NMS_BOXES} boxes in {{op}}", _too_many_boxes),
     Limit("ScatterElements", RTX, "has no {op} with a reduction", _reduces),
     Limit("ScatterND", EVERY, "has no {op} with a reduction", _reduces),

@@ -5,6 +5,7 @@ import random
 import pytest
 import torch
 from torch.nn import functional
+from torchvision import ops
 
 from pth2trt.pipeline.capture.lowerings.selection import LOWERINGS
 from support.convert import convert, module_of
@@ -174,6 +175,24 @@ def test_sorting_and_searching_with_ties():
         return *x.sort(stable=True, descending=True), *x.median(1), x.mode(1).values, x.float().quantile(0.3), *searches
 
     converted(model, {"x": ids([2, "n"], 9), "y": ids([2, "m"], 9)}, {"n": (1, 8, 40), "m": (1, 20, 70)})
+
+
+def test_a_saved_embedding_bag():
+    program = torch.export.export(torch.nn.EmbeddingBag(9, 4, padding_idx=0), (torch.ones(3, 5, dtype=torch.int64),))
+    assert convert(program, {"input": ids([3, 5], 8)}, build=False).fired["embedding-bag"]
+
+
+def test_the_torchscript_exporters_spellings():
+    def model(x, voxel):
+        y, keep = x.clone(), x[:, 0] > 0
+        y[keep] = x[keep] * 2
+        boxes = torch.cat([x[:, :2], x[:, :2] + x[:, 2:].abs()], 1)
+        pooled = x.new_zeros(5, 4).scatter_add(0, voxel[:, None].expand_as(x), x)
+        found = voxel.unique(return_inverse=True, return_counts=True)
+        return y, x.masked_select(x > 0), ops.nms(boxes, x[:, 0], 0.3), pooled, *x[:, 1].sort(), *found
+
+    inputs = {"x": ["n", 4], "voxel": ids(["n"], 4)}
+    convert(module_of(model), inputs, {"n": (2, 8, 30)}, export={"exporter": "torchscript"})
 
 
 def test_pooling_by_index():

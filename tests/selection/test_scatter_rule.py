@@ -85,6 +85,14 @@ def test_coordinates(most):
     fixed(graph, {"n": (1, 5, most)}, ranges={"i": (-9, 8)}, expected=expected, probes=1, build=True)
 
 
+@pytest.mark.parametrize(("updates", "fires"), [(20, 1), (5, 0)])
+def test_more_updates_than_places(updates, fires):
+    graph = f"""g (float[2,5] x, int64[2,{updates}] i, float[2,{updates}] u) => (float[2,5] y) {{
+        y = ScatterElements <axis = -1> (x, i, u)
+    }}"""
+    assert fixed(graph, ranges={"i": (-5, 4)}, build=True).fired["long-scatter"] == fires
+
+
 def test_a_plain_scatter_and_the_classic_plugin_are_left_alone():
     assert not fixed(rows_graph("none", 5, 3), {"n": (1, 1, 1)}).fired["scatter-reduce"]
     assert not fixed(rows_graph("add", 5, 3), {"n": (1, 4, 9)}, target="tensorrt").fired["scatter-reduce"]

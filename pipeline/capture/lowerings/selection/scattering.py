@@ -11,6 +11,7 @@ from torch.nn import functional
 from ...lowering import Lowering, Unsupported
 
 aten = torch.ops.aten
+_MODES = ("sum", "mean", "max")
 
 
 def _neutral(reduce: str, dtype: torch.dtype) -> float:
@@ -132,6 +133,23 @@ def _embedding_bag(
     return pooled / counts.clamp(min=1).to(pooled.dtype) if mode == "mean" else pooled
 
 
+def _saved_embedding_bag(
+    weight: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> tuple[Tensor, ...]:
+    """The operator as a saved program holds it. Its other three results serve only the backward pass."""
+    options: Any = {"per_sample_weights": weights, "include_last_offset": include_last_offset}
+    pooled = _embedding_bag(ids, weight, offsets, mode=_MODES[mode], padding_idx=padding_idx, **options)
+    return pooled, *(offsets.new_zeros(0) for _ in range(3))
+
+
 def _pool_bags(rows: Tensor, offsets: Tensor, reduce: str, include_last_offset: bool) -> Tensor:
     bag = torch.searchsorted(offsets.long(), torch.arange(rows.shape[0], device=rows.device), right=True) - 1
     empty = rows.new_full((offsets.shape[0], rows.shape[1]), _neutral(reduce, rows.dtype))
@@ -167,4 +185,5 @@ EMBEDDING_BAG = Lowering(
     become a lookup and a scatter into their bags.
     """,
     calls={functional.embedding_bag: _embedding_bag},
+    decompositions=dict.fromkeys((aten.embedding_bag.default, aten.embedding_bag.padding_idx), _saved_embedding_bag),
 )

@@ -1,6 +1,7 @@
 """Sizes that depend on the data, sorting, scatters that reduce, and the operators of detectors."""
 
 from ...rule import Rule
+from .long_scatter import long_scatter
 from .nonzero import compress, nonzero
 from .padding import fixed_size
 from .roi_align import roi_align
@@ -18,6 +19,7 @@ RULES: tuple[Rule, ...] = (
     non_max_suppression,
     roi_align,
     scatter_reduce,
+    long_scatter,
     stable_sort,
     size_from_data,
     open_if,

@@ -36,6 +36,12 @@ def sort_order(op: Builder, keys: Value, descending: bool = False) -> Value:
     return op.assume(order, bounds=(0, op.maximum(length - 1, 0)))
 
 
+def sort_order_along(op: Builder, keys: Value, axis: int, descending: bool = False) -> Value:
+    swap = list(range(keys.rank))
+    swap[axis], swap[-1] = swap[-1], swap[axis]
+    return op.Transpose(sort_order(op, op.Transpose(keys, perm=swap), descending), perm=swap)
+
+
 def _spare_keys(op: Builder, length: Size) -> Size:
     """How many keys to add, which sort last: TopK needs at least one, and a constant number inside a Loop."""
     shortest, longest = op.bounds(length)

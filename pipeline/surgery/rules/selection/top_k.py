@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from ...capabilities import MAX_TOP_K
 from ...rule import Builder, Node, Replacement, rule
-from .sorting import ANY_TIE_ORDER, sort_order
+from .sorting import ANY_TIE_ORDER, sort_order_along
 
 
 @rule("TopK")
@@ -22,10 +22,7 @@ def stable_sort(node: Node, op: Builder) -> Replacement:
         return None
     if not is_sort and op.bounds(k)[1] <= MAX_TOP_K:
         return None if node.attrs.get("sorted", 1) else op.copy(node, node.inputs, sorted=1)
-    swap = list(range(x.rank))
-    swap[axis], swap[-1] = swap[-1], axis
-    order = sort_order(op, op.Transpose(x, perm=swap), bool(node.attrs.get("largest", 1)))
+    order = sort_order_along(op, x, axis, bool(node.attrs.get("largest", 1)))
     if not op.equal(k, x.shape[axis]):
-        order = op.slice(order, x.rank - 1, 0, node.inputs[1])
-    order = op.Transpose(order, perm=swap)
+        order = op.slice(order, axis, 0, node.inputs[1])
     return [op.GatherElements(x, order, axis=axis), order]

@@ -10,6 +10,7 @@ from ....rule import Decline, Node, Value
 from ....shapes.layout import ARITHMETIC, COMPARISONS, UNARY, reduced_axes, shape_taken
 from ....sizes import product
 from ..blocks import extreme, is_float
+from ..sorting import sort_order_along
 from . import indexing
 from .rows import Handler, Rows
 
@@ -70,8 +71,10 @@ def _top_k(node: Node, rows: Rows) -> list[Value]:
         return _along_other_axes(node, rows)
     # Only a whole sort is stable, and so sure to put the padding after real values that tie with it.
     _require(node.outputs[0].shape[axis] == x.shape[axis], node)
-    last = extreme(x.dtype, not node.attrs.get("largest", 1))
-    return rows.op.multi("TopK", 2, rows.filled(x, last, [axis]), [rows.full_size(x.shape[axis])], **node.attrs)
+    descending = bool(node.attrs.get("largest", 1))
+    last = np.nan if is_float(x.dtype) and not descending else extreme(x.dtype, not descending)
+    order = sort_order_along(rows.op, rows.filled(x, last, [axis]), axis, descending)
+    return [rows.op.GatherElements(rows.padded(x), order, axis=axis), order]
 
 
 def _reduce(node: Node, rows: Rows) -> list[Value]:

@@ -19,7 +19,7 @@ def _slice(node: Node, rows: Rows) -> Value:
         if axis not in rows.axes(x) and axis not in rows.axes(result):
             step = ints_in(node.inputs[4])[place] if node.input(4) else 1
             sliced = op.Slice(sliced, *(op.Gather(operand, [place]) for operand in node.inputs[1:3]), [axis], [step])
-        elif run.step != 1 or rows.involves(start) or not op.at_most(0, start):
+        elif run.step != 1 or op.data_dependent(start) or not op.at_most(0, start):
             raise Decline("the slice does not keep the real rows in front")
         elif axis in rows.axes(result) or (not rows.involves(kept) and op.at_most(start + kept, length)):
             sliced = op.slice(rows.resized(sliced, axis, start + rows.full_size(kept)), axis, start)

@@ -1,0 +1,21 @@
+from __future__ import annotations
+
+from ...rule import Builder, Node, Replacement, rule
+from .blocks import extended, from_start
+
+
+@rule("ScatterElements", phase="finish", only_if_rejected=True)
+def long_scatter(node: Node, op: Builder) -> Replacement:
+    """Scatters more updates than the data has places.
+
+    TensorRT's parser refuses indices of a fixed length that passes the data's, even along the scattered axis.
+
+        ScatterElements(data[5], index[20], updates)  ->  Slice(ScatterElements(Pad(data), index, updates), 0, 5)
+    """
+    data, indices, updates = node.inputs
+    axis = node.attrs.get("axis", 0) % data.rank
+    length = data.shape[axis]
+    if node.attrs.get("reduction", "none") != "none" or op.at_most(indices.shape[axis], length):
+        return None
+    longer = extended(op, data, axis, indices.shape[axis] - length)
+    return op.slice(op.ScatterElements(longer, from_start(op, indices, length), updates, axis=axis), axis, 0, length)
