@@ -60,6 +60,15 @@ class Candidate:
                 found.append(Failure(probe, self.compare(probe).problem or ""))
         return found
 
+    def gives_shapes_of(self, probe: Probe) -> bool:
+        try:
+            return all(array.shape == probe.outputs[name].shape for name, array in self.run(probe.inputs).items())
+        except GraphRunError:
+            return False
+
+    def has(self, op_type: str) -> bool:
+        return any(node.op_type == op_type for node in self.model.graph.all_nodes())
+
     def last_line(self) -> SourceLine | None:
         stored = (node.metadata_props.get(provenance.SOURCE_KEY, "") for node in reversed(self.model.graph))
         return next(filter(None, map(provenance.decode, stored)), None)

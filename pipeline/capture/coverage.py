@@ -6,17 +6,19 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 import onnx_ir as ir
 
 from ..graph_runner import GraphRunError
+from ..probes import feed_bytes
 from ..profile import Sizes
 from .candidate import Candidate, Failure
 from .graphs.composer import Case, Composer
 from .probing import Probe, ProbeSet, extreme_feeds
 from .refusals import too_many_regions
 from .regions import Region, Regions, not_one
-from .sizes.formula import Formula, all_of, any_of, negation
+from .sizes.formula import Formula, all_of, any_of, apply, negation, size
 from .sizes.space import SizeSpace
 from .tracing.guards import Guard
 from .tracing.trace import Trace
@@ -45,6 +47,8 @@ class Coverage:
     served_by: dict[Region, Variant] = field(default_factory=dict)
     unreached: list[Trace] = field(default_factory=list)
     """Sides of branches on values that no probe took."""
+    all_run: list[Case] = field(default_factory=list)
+    """The cases, when they had to be joined so that every one runs on every call."""
     _candidates: dict[Variant, Candidate] = field(default_factory=dict)
     _path_finders: dict[Variant, Candidate] = field(default_factory=dict)
     _guard_probes: int = 0
@@ -56,8 +60,32 @@ class Coverage:
                 break
         cases = self._cases()
         if len(cases) == 1:
-            return self._candidate(cases[0][1])
-        return self.candidate_for(self.composer.graph(cases))
+            return self._candidate(cases[0].variant)
+        shapes = None if all(self._has_shape_everywhere(case.variant) for case in cases) else self._output_shapes()
+        self.all_run = cases if shapes else []
+        return self.candidate_for(self.composer.joined(cases, shapes))
+
+    def _has_shape_everywhere(self, variant: Variant) -> bool:
+        """Whether it gives outputs of the right shape at the other variants' sizes too, as an If needs."""
+        candidate = self._candidate(variant)
+        # A failed equality may have put a constant in a shape, which no probe need happen to meet.
+        equalities = (guard.condition for guard in variant.guards if guard.condition.op == "==")
+        if candidate.has("Reshape") and not all(map(self.space.always, equalities)):
+            return False
+        return all(map(candidate.gives_shapes_of, self.probes.answered))
+
+    def _output_shapes(self) -> list[list[Formula]] | None:
+        """Over the whole profile, or None where one depends on values."""
+        shapes: Any = None
+        for region in self.served_by:
+            own, here = region.variant.output_formulas(), self.regions.domain(region)
+            if any(None in shape for shape in own):
+                return None
+            shapes = [
+                [a if a == b else apply("where", here, a, b) for a, b in zip(mine, others, strict=False)]
+                for mine, others in zip(own, shapes or own, strict=True)
+            ]
+        return list(shapes)
 
     def _assign(self) -> bool:
         """Give each region a variant. False when a guard proved harmful, so that the regions have changed."""
@@ -107,8 +135,11 @@ class Coverage:
         return [probe for probe in self.probes.all if domain.at(probe.sizes)]
 
     def _probe_guards(self, variant: Variant, region: Region) -> None:
-        """Probe each guard at both ends of the sizes where it fails."""
+        """Probe each guard at both ends of the sizes where it fails, and any size that a string could be tested for."""
         domain = self.regions.domain(region)
+        for number in sorted({n for trace in variant.traces for numbers in trace.log.texts.values() for n in numbers}):
+            for name in self.space.profile.dims:
+                self._probe_where(all_of([domain, apply("==", size(name), number)]), region.variant.example)
         for guard in variant.guards:
             if not self.space.always(guard.condition):
                 self._probe_where(all_of([domain, negation(guard.condition)]), region.variant.example)
@@ -129,7 +160,7 @@ class Coverage:
         variant, failed = region.variant, {failure.probe for failure in failures}
         passed = [probe.sizes for probe in self._inside(region) if probe.outputs and probe not in failed]
         # PyTorch assumes without a guard that a size is not 1, where it squeezes or broadcasts.
-        ones = [not_one(name) for name, size in variant.example.items() if size != 1]
+        ones = [not_one(name) for name, traced in variant.example.items() if traced != 1]
         blamed: list[Guard] = []
         for failure in failures:
             broken = [g for g in variant.guards if not g.condition.at(failure.probe.sizes)]
@@ -141,7 +172,7 @@ class Coverage:
 
     def _candidate(self, variant: Variant) -> Candidate:
         if variant not in self._candidates:
-            self._candidates[variant] = self.candidate_for(self.composer.graph([(all_of([]), variant, None)]))
+            self._candidates[variant] = self.candidate_for(self.composer.graph(variant))
             if len(variant.traces) > 1:
                 self._reach_every_path(variant)
         return self._candidates[variant]
@@ -173,6 +204,9 @@ class Coverage:
         for variant in dict.fromkeys(self.served_by.values()):
             own = [region for region, server in self.served_by.items() if server is variant]
             lines = (guard.source for region in (*own, *self.served_by) for guard in self.regions.binding(region))
-            cases.append((any_of(map(self.regions.domain, own)), variant, next(filter(None, lines), None)))
+            known = [probe.sizes for region in own for probe in self._inside(region) if probe.outputs]
+            smallest = min([variant.example, *known], key=lambda sizes: feed_bytes(self.space.profile, sizes))
+            condition = any_of(map(self.regions.domain, own))
+            cases.append(Case(condition, variant, next(filter(None, lines), None), smallest))
         # TensorRT-RTX cannot nest choices, so the last case always runs: it should be the one for the usual size.
-        return sorted(cases, key=lambda case: bool(case[0].at(self.space.profile.corner("opt"))))
+        return sorted(cases, key=lambda case: bool(case.condition.at(self.space.profile.corner("opt"))))

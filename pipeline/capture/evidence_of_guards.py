@@ -9,6 +9,7 @@ from ..errors import Diagnostic
 from .coverage import Coverage
 from .evidence_of_samples import distinct_sizes, sampled_evidence
 from .probing import Probe
+from .sizes.advice import narrower_dims
 from .sizes.formula import all_of, negation
 from .tracing.guards import Guard
 
@@ -66,6 +67,14 @@ def coverage_warnings(coverage: Coverage) -> Iterator[Diagnostic]:
                 guard.source,
                 help="raise verify.reference_megabytes and verify.reference_seconds, or narrow `dims`",
             )
+    if cases := coverage.all_run:
+        opt = coverage.space.profile.corner("opt")
+        dims = narrower_dims(cases[-1].condition, coverage.space, opt) if cases[-1].condition.at(opt) else ""
+        yield Diagnostic(
+            f"the model changes with its size here, so the engine holds {len(cases)} copies of it and runs them all",
+            cases[-1].source,
+            help=f"for a smaller and faster engine, keep to one side of the branch{': ' * bool(dims)}{dims}",
+        )
     for decision in dict.fromkeys(trace.decisions[-1] for trace in coverage.unreached):
         yield Diagnostic(
             f"both sides of this branch were exported, but no probe reached the {str(decision.side).lower()} side",
@@ -73,5 +82,8 @@ def coverage_warnings(coverage: Coverage) -> Iterator[Diagnostic]:
             help="give `data` that takes it, so that it is compared with PyTorch",
         )
     for variant in dict.fromkeys(coverage.served_by.values()):
+        for text in dict.fromkeys(line for trace in variant.traces for line in trace.log.texts):
+            message = "a size is put into a string here, which no guard follows, so sizes were only sampled"
+            yield Diagnostic(message, text, help="compare the size itself, as a number")
         for source in dict.fromkeys(trace.decisions[-1].source for trace in variant.raising):
             yield Diagnostic("the model checks its values here and may raise; the engine makes no such check", source)

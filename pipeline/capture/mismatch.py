@@ -19,6 +19,9 @@ def explain_mismatch(model: ir.Model, failures: list[Failure], subject: Subject)
     where = first_difference(model, subject, first.probe.inputs, first.problem) or subject.definition
     others = list(dict.fromkeys(failure.probe.label for failure in failures if failure is not first))
     notes = [first.problem, *([f"also wrong at {'; '.join(others[:_SHOWN])}"] if others else [])]
+    if "NOT_IMPLEMENTED" in first.problem:
+        message = "ONNX Runtime cannot compute this line in its type, so there is nothing to check an engine against"
+        return Diagnostic(message, where, (first.problem,), "compute it in float32, and choose a `precision` instead")
     if _is_random(subject, first):
         message = "the model gives other results for the same input, so no engine can be checked against it"
         advice = "make the noise an input, or switch it off in eval mode (F.dropout needs training=self.training)"

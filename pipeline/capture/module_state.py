@@ -14,10 +14,12 @@ _SETTLED_BY_FIRST_CALL = ("MultiScaleRoIAlign",)
 
 class ModuleState:
     def __init__(self, model: torch.nn.Module) -> None:
+        self.settles_on_first_call = False
         self._containers: list[tuple[str, Any, Any]] = []
         self._tensors: list[tuple[str, torch.Tensor, torch.Tensor]] = []
         for path, module in model.named_modules():
             if any(kind.__name__ in _SETTLED_BY_FIRST_CALL for kind in type(module).__mro__):
+                self.settles_on_first_call = True
                 continue
             attributes = vars(module)
             self._containers.append((path, attributes, dict(attributes)))

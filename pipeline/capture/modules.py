@@ -34,6 +34,8 @@ def capture_module(
     with _quiet_pytorch(), _eval_mode(model):
         subject = Subject(module, config)
         probes = ProbeSet(config, subject.run)
+        if subject.state.settles_on_first_call:
+            probes.at(config.profile.corner("opt"))
         example = first_answer(probes, config)
         _refuse_memory(subject, example)
         captured = Exporters(subject, probes, example, _lowerings(config), graph, scratch).capture()

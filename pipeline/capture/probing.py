@@ -167,13 +167,13 @@ def _same(left: Feed, right: Feed) -> bool:
 def extreme_feeds(feed: Feed) -> Iterator[Feed]:
     """Other values of the same shapes, mildest first. Integers keep to their range, since they are often indices."""
     floats: list[Callable[[np.ndarray], np.ndarray]] = [
-        *(lambda x, k=k: x * k for k in (4, 0.25, 32, 1 / 32, 255)),  # type: ignore[misc]
+        *(lambda x, k=k: x * k for k in (4, 0.25, 32, 1 / 32, 255)),
         np.abs,
         lambda x: -np.abs(x),
         np.zeros_like,
         np.ones_like,
-        *(lambda x, k=k: x + k for k in (1, -1, 100, -100)),  # type: ignore[misc]
-        *(lambda x, k=k: x * k for k in (1e4, 1e-4)),  # type: ignore[misc]
+        *(lambda x, k=k: x + k for k in (1, -1, 100, -100)),
+        *(lambda x, k=k: x * k for k in (1e4, 1e-4)),
     ]
     others = [lambda x: np.full_like(x, x.max(initial=0)), lambda x: np.full_like(x, x.min() if x.size else 0)]
     for changes, for_floats in ((floats, True), (others, False)):

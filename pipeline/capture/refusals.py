@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from ..errors import ConversionError, Diagnostic
@@ -31,8 +32,9 @@ def untraceable(variant: Variant, subject: Subject) -> ConversionError:
         return subject.refusal_for(error)
     if isinstance(error, Unsupported):
         return ConversionError(Diagnostic(error.reason, where, notes, error.help))
-    if isinstance(error, GuardOnDataDependentSymNode) or "data-dependent" in str(error):
-        return ExporterFault(
+    if isinstance(error, (GuardOnDataDependentSymNode, DataDependentOutputException)) or "data-dependent" in str(error):
+        # The TorchScript tracer would freeze the answer of an operator that returns a Python value, with no warning.
+        return (ConversionError if isinstance(error, DataDependentOutputException) else ExporterFault)(
             Diagnostic(
                 "Python needs a number here that depends on a tensor's values, and a graph cannot hand it one",
                 where,

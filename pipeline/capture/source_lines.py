@@ -102,7 +102,7 @@ def _shown(file: str, folder: Path) -> str:
 
 def model_stack(frame: FrameType | None) -> Iterator[FrameType]:
     """The frames inside the call to the model, innermost first; none when no model is being called."""
-    inside = []
+    inside: list[FrameType] = []
     while frame:
         if frame.f_code.co_name == "call_model":
             return iter(inside)

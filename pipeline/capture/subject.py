@@ -34,9 +34,9 @@ def to_tensor(array: Array) -> torch.Tensor:
 
 
 def to_array(tensor: torch.Tensor) -> Array:
-    tensor = tensor.detach().clone(memory_format=torch.contiguous_format)
+    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
     if tensor.dtype == torch.bfloat16:
-        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
     return tensor.numpy()
 
 
@@ -52,6 +52,7 @@ class Subject:
         self.structure: Structure = {}
         self.state = ModuleState(model)
         self.changed_itself = False
+        self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
         self._all_paths: list[OutputPath] = []
         self._method_name = getattr(config.model, "method", None) or "forward"
         method = getattr(model, self._method_name, None)
@@ -82,8 +83,7 @@ class Subject:
     def run(self, feed: Feed, keep_state: bool = False) -> Feed:
         """PyTorch's own answer, with no lowering in the way."""
         try:
-            with torch.no_grad(), without_gpu():
-                result = self.call_model([to_tensor(array) for array in feed.values()])
+            result = self._call_eagerly(feed)
         except (Exception, SystemExit) as error:
             self.state.restore()
             where = self.sources.raised(error) if "TorchScript" not in str(error) else None
@@ -97,6 +97,16 @@ class Subject:
             if not keep_state:
                 self.state.restore()
         return dict(zip(self.outputs.values(), arrays, strict=True))
+
+    def _call_eagerly(self, feed: Feed) -> Any:
+        with torch.no_grad():
+            if self._has_fast_path:
+                # Hiding the GPU also turns off this module's fast path, whose results differ.
+                with contextlib.suppress(Exception):
+                    return self.call_model([to_tensor(array) for array in feed.values()])
+                self.state.restore()
+            with without_gpu():
+                return self.call_model([to_tensor(array) for array in feed.values()])
 
     def line_that_sets(self, attributes: Sequence[str]) -> SourceLine | None:
         """The first line, outside `__init__`, of the owning module's class that writes one of these attributes."""

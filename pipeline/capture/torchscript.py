@@ -6,10 +6,7 @@ branch or size, so each is a blocker unless its line is a mere check.
 
 from __future__ import annotations
 
-import ast
 import contextlib
-import functools
-import linecache
 import os
 import re
 import sys
@@ -23,6 +20,8 @@ from typing import Any
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
+from torch.jit._trace import TracerWarning
+from torch.overrides import TorchFunctionMode
 
 from .. import provenance
 from ..errors import ConversionError, Diagnostic, SourceLine
@@ -31,6 +30,7 @@ from .loading import without_gpu
 from .lowering import Lowering
 from .probing import Probe
 from .source_lines import is_model_file, model_stack, summary_of
+from .source_reading import is_check
 from .subject import Subject, to_tensor
 from .tracing.trace import is_dynamic
 
@@ -118,22 +118,22 @@ def _source(subject: Subject, stack: str, node_name: str = "") -> SourceLine | N
 def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for name, symbolic in {k: v for lowering in reversed(lowerings) for k, v in lowering.symbolics.items()}.items():
-            torch.onnx.register_custom_op_symbolic(name, symbolic, opset)
-            stack.callback(torch.onnx.unregister_custom_op_symbolic, name, opset)
+            torch.onnx.utils.register_custom_op_symbolic(name, symbolic, opset)
+            stack.callback(torch.onnx.utils.unregister_custom_op_symbolic, name, opset)
         yield
 
 
 @contextlib.contextmanager
 def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[None]:
     def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
-        if not (issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))):
+        if not (issubclass(category, TracerWarning) and _FROZEN.search(str(message))):
             return
         # The warning's own place may be a method of Tensor, or a wrapper of ours, that the model called.
         frames = (frame for frame in model_stack(sys._getframe()) if not _is_relay(frame))
         if (caller := next(frames, None)) is None:
             return
         file, line = caller.f_code.co_filename, caller.f_lineno
-        if is_model_file(file) and line not in _checking_lines(file):
+        if is_model_file(file) and not is_check(file, line):
             blockers.append(
                 Diagnostic(
                     "the TorchScript tracer would freeze a tensor's value or size here, for every other input",
@@ -143,7 +143,15 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
                 )
             )
 
-    with warnings.catch_warnings():
+    class SilentTests(TorchFunctionMode):
+        """These return a Python bool, and the tracer says nothing."""
+
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if getattr(func, "__name__", "") in ("equal", "allclose"):
+                record("Converting a tensor to a Python boolean", TracerWarning, "", 0)
+            return func(*args, **(kwargs or {}))
+
+    with warnings.catch_warnings(), SilentTests():
         warnings.simplefilter("always")
         warnings.showwarning = record  # type: ignore[assignment]
         yield
@@ -152,21 +160,6 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
 def _is_relay(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
     return module in ("warnings", "_py_warnings", "torch._tensor", "torch.overrides") or module.startswith("pth2trt.")
-
-
-@functools.cache
-def _checking_lines(file: str) -> frozenset[int]:
-    """The lines of `assert …` and `if …: raise`, whose value never reaches an output."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        return frozenset()
-    checks = [
-        node.test
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
-    ]
-    return frozenset(line for test in checks for line in range(test.lineno, (test.end_lineno or test.lineno) + 1))
 
 
 @contextlib.contextmanager

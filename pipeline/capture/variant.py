@@ -46,13 +46,16 @@ class Variant:
     def operators(self) -> list[str]:
         return [str(node.target) for _, node in self.nodes() if isinstance(node.meta.get("val"), torch.Tensor)]
 
-    def output_shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
-        """What the first path returns at a size where the guards hold; -1 for a size that depends on values."""
-        trace = self.traces[0]
+    def output_formulas(self) -> list[list[Formula | None]]:
+        """Each output's shape where the guards hold. A size that depends on values, or on the path, is None."""
+        paths = [[_shape(trace, tensor) for tensor in _outputs(trace)] for trace in self.traces]
         return [
-            tuple(int(formula.at(sizes)) if formula else -1 for formula in _shape(trace, tensor))
-            for tensor in _outputs(trace)
+            [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=False)]
+            for shapes in zip(*paths, strict=True)
         ]
+
+    def output_shapes(self, sizes: Sizes) -> list[tuple[int, ...]]:
+        return [tuple(int(size.at(sizes)) if size else -1 for size in shape) for shape in self.output_formulas()]
 
     def varying_axes(self) -> list[tuple[int, int]]:
         """The outputs and axes whose size is not a constant."""

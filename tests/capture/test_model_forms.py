@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from support.convert import convert, exported, module_of
 from torch import nn
 
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.export import check_export
 from pth2trt.pipeline.provenance import source_of
+from support.convert import convert, exported, module_of
 
 ROWS, DIMS = {"x": ["n", 3]}, {"n": (1, 2, 9)}
 

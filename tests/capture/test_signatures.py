@@ -4,13 +4,13 @@ from collections import namedtuple
 
 import pytest
 import torch
-from support.convert import exported, module_of
 from torch import nn
 
 from pth2trt.pipeline.capture.output_names import OutputError, choose_outputs
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.references import load_references
 from pth2trt.pipeline.structure import rebuild
+from support.convert import exported, module_of
 
 Pair = namedtuple("Pair", "low high")
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support.convert import convert, exported, module_of
 from torch import nn
 
 from pth2trt.pipeline.errors import ConversionError
+from support.convert import convert, exported, module_of
 
 ROWS = {"x": ["n", 3]}
 
@@ -192,3 +192,43 @@ def test_sizes_past_the_budget_are_checked_by_shape_alone():
     assert {"n": 64, "s": 8} in result.export.evidence["compared_sizes"]
     assert "by shape alone at n=64, s=1024" in result.export.check.summary
     assert result.references.stat().st_size < 8 << 20
+
+
+def test_sides_that_cannot_be_shaped_at_each_others_sizes_are_gated():
+    def pairs(x):
+        if x.shape[1] % 2:
+            return x * 2, x > 0
+        return x.view(2, -1, 2).amax(2), x < 0
+
+    result = convert(module_of(pairs), {"x": [2, "n"]}, {"n": (3, 12, 40)})
+    result.assert_right_at(*({"n": n} for n in range(3, 41)))
+
+
+def test_a_size_tested_as_a_string_is_probed_at_the_numbers_in_the_source():
+    def spelled(x):
+        return x * 2 if f"{x.shape[0]}" == "1234" else x + 1
+
+    (diagnostic,) = refusal(spelled, ROWS, {"n": (1000, 1001, 1300)})
+    assert "n=1234" in diagnostic.message
+
+
+def test_a_size_in_a_message_takes_nothing_from_the_evidence():
+    def asserts(x):
+        torch._assert(x.shape[1] == 3, f"got {x.shape[0]} rows of another width")
+        return x.relu()
+
+    assert exported(module_of(asserts), ROWS, {"n": (2, 4, 9)}).export.evidence["kind"] == "proved"
+
+
+def test_a_batch_of_one_or_two_stays_one_graph():
+    result = exported(module_of(lambda x: x.view(x.shape[0], -1).relu()), {"x": ["n", 3, 2]}, {"n": (1, 1, 2)})
+    assert result.export.evidence["variants"] == 1
+
+
+def test_one_variant_serves_several_rare_sizes():
+    def listed(x):
+        return x * 2 if x.shape[0] in (17, 55) else x[:1]
+
+    result = exported(module_of(listed), ROWS, {"n": (2, 3, 90)})
+    assert result.export.evidence["variants"] == 2
+    result.assert_right_at({"n": 17}, {"n": 55}, {"n": 56})

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from support.convert import convert, exported, module_of
 from torch import nn
 
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.references import load_references
+from support.convert import convert, exported, module_of
 
 ROWS, DIMS = {"x": ["n", 3]}, {"n": (1, 2, 4)}
 
@@ -155,3 +155,29 @@ def test_a_flag_in_a_buffer_is_a_constant():
 
     result = exported(Net(), ROWS, DIMS)
     assert (result.export.exporter, result.export.evidence["variants"], result.ops["Sin"]) == ("dynamo", 1, 2)
+
+
+def test_a_branch_on_equal_tensors_is_never_frozen():
+    def compares(x):
+        return x + 5 if torch.equal(x, x.abs()) else x
+
+    exported(module_of(compares), {"x": [2, 3]}).assert_right_at(filled(1), filled(-1))
+    with pytest.raises(ConversionError, match="would freeze"):
+        exported(module_of(compares), {"x": [2, 3]}, export={"exporter": "torchscript"})
+
+
+def test_a_transformer_encoder_matches_inference_at_its_padded_positions():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = nn.TransformerEncoder(
+                nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1, nn.LayerNorm(4)
+            )
+
+        def forward(self, x, padding):
+            return self.encoder(x, src_key_padding_mask=padding & (torch.arange(3) > 0))
+
+    x = np.random.default_rng(0).random((2, 3, 4), np.float32)
+    at_the_end, in_the_middle = (np.array([row, [0, 0, 0]], bool) for row in ([0, 0, 1], [0, 1, 0]))
+    result = exported(Net().eval(), {"x": [2, 3, 4], "padding": {"shape": [2, 3], "dtype": "bool"}})
+    result.assert_right_at({"x": x, "padding": at_the_end}, {"x": x, "padding": in_the_middle})

@@ -12,9 +12,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from support.convert import convert, exported, load_case
-
 from pth2trt.pipeline.errors import Pth2trtError
+from support.convert import convert, exported, load_case
 
 
 def run(case, options):

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ...errors import ConversionError, Diagnostic, SourceLine
+from ...profile import Sizes
 from ...progress import note
-from ..sizes.emit import Emitter
 from ..sizes.formula import Formula
-from ..sizes.integer_form import NoIntegerForm, integer_form
+from ..sizes.integer_form import NoIntegerForm
 from ..sizes.space import SizeSpace
 from ..subject import Subject
 from ..tracing.trace import Trace
 from ..variant import Variant
 from .assembly import assemble
+from .gating import TermBuilder
 from .interface import forget_inner_shapes, name_interface
-from .joining import join
+from .joining import join, require_alike
 from .terms import Term, Terms
 from .translation import Translator
 
-Case = tuple[Formula, Variant, SourceLine | None]
-"""Where a variant applies, and the line that branches."""
+
+@dataclass(frozen=True)
+class Case:
+    condition: Formula
+    variant: Variant
+    source: SourceLine | None
+    """The line that branches."""
+    smallest: Sizes
+    """The cheapest size at which the variant is known to run."""
 
 
 class Composer:
@@ -33,7 +43,7 @@ class Composer:
         self._subject, self._translator, self._space = subject, translator, space
         self._terms = Terms()
         self._translated: dict[int, ir.Model] = {}
-        self._read: dict[int, list[Term]] = {}
+        self._read: dict[tuple[Any, ...], list[Term]] = {}
 
     def translate(self, trace: Trace) -> ir.Model:
         if id(trace) not in self._translated:
@@ -41,23 +51,51 @@ class Composer:
             self._translated[id(trace)] = self._translator.translate(trace)
         return self._translated[id(trace)]
 
-    def graph(self, cases: Sequence[Case]) -> ir.Model:
-        """The first case whose condition holds is taken; the last takes all the rest."""
-        *guarded, (_, last, _) = cases
-        like = self.translate(last.traces[0])
-        if not guarded and not last.decisions:
-            return self._finished(like.clone(), list(self._subject.outputs.values()))
-        outputs = self._paths_joined(last.traces, 0)
-        for condition, variant, where in reversed(guarded):
-            test = self._condition(condition, like, where)
-            outputs = join(self._terms, test, self._paths_joined(variant.traces, 0), outputs, where)
+    def graph(self, variant: Variant) -> ir.Model:
+        like, names = self.translate(variant.traces[0]), list(self._subject.outputs.values())
+        if not variant.decisions:
+            return self._finished(like.clone(), names)
+        return self._finished(assemble(self._paths_joined(variant.traces, 0, self._outputs), like), names)
+
+    def joined(self, cases: Sequence[Case], gated_to: list[list[Formula]] | None) -> ir.Model:
+        """The cases divide the profile. Given the outputs' shapes, they are gated rather than chosen by If."""
+        like, where = self.translate(cases[0].variant.traces[0]), cases[0].source
+        build = TermBuilder(self._terms, self._space, like.graph.inputs, where)
+        try:
+            outputs = self._gated(cases, gated_to, build) if gated_to else self._nested(cases, build)
+        except (NoIntegerForm, KeyError):
+            message = f"this branch depends on {cases[0].condition}, which a graph cannot compute exactly"
+            raise ConversionError(Diagnostic(message, where, help="compare integers, or narrow `dims`")) from None
         return self._finished(assemble(outputs, like), list(self._subject.outputs.values()))
 
     def path_finder(self, variant: Variant) -> ir.Model:
         """A graph whose one output is the index of the trace that its inputs take."""
-        numbers = {id(trace): [self._constant(np.array(index, np.int64))] for index, trace in enumerate(variant.traces)}
-        outputs = self._paths_joined(variant.traces, 0, numbers)
-        return self._finished(assemble(outputs, self.translate(variant.traces[0])), ["path"])
+        like, count = self.translate(variant.traces[0]), len(self._subject.outputs)
+        build = TermBuilder(self._terms, self._space, like.graph.inputs, None)
+        numbers = {id(trace): build.constant(np.int64(index)) for index, trace in enumerate(variant.traces)}
+        outputs = self._paths_joined(
+            variant.traces, 0, lambda t: [*[numbers[id(t)]] * count, *self._outputs(t)[count:]]
+        )
+        return self._finished(assemble(outputs[:1], like), ["path"])
+
+    def _nested(self, cases: Sequence[Case], build: TermBuilder) -> list[Term]:
+        outputs = self._paths_joined(cases[-1].variant.traces, 0, self._outputs)
+        for case in reversed(cases[:-1]):
+            then = self._paths_joined(case.variant.traces, 0, self._outputs)
+            outputs = join(self._terms, build.formula(case.condition), then, outputs, case.source)
+        return outputs
+
+    def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: TermBuilder) -> list[Term]:
+        own = [self._outputs(case.variant.traces[0])[: len(shapes)] for case in cases]
+        for case, results in zip(cases, own, strict=True):
+            require_alike(own[0], results, case.source)
+        outputs: list[Term] = []
+        for case in cases:
+            read = functools.partial(self._outputs, inputs=build.gated_inputs(case.condition, case.smallest))
+            results = self._paths_joined(case.variant.traces, 0, read)
+            results = [build.fitted(*pair) for pair in zip(results, shapes, strict=True)]
+            outputs = [build.either(case.condition, *pair) for pair in zip(results, outputs, strict=False)] or results
+        return outputs
 
     def single_path(self, trace: Trace) -> ir.Model:
         names = list(self._subject.outputs.values())
@@ -68,8 +106,10 @@ class Composer:
         forget_inner_shapes(model)
         return model
 
-    def _outputs(self, trace: Trace) -> list[Term]:
-        if id(trace) not in self._read:
+    def _outputs(self, trace: Trace, inputs: Sequence[Term] = ()) -> list[Term]:
+        """The model's outputs on one path, then the condition of each decision."""
+        key = (id(trace), *inputs)
+        if key not in self._read:
             graph = self.translate(trace).graph
             symbols = {
                 str(actual): f"({declared})"
@@ -77,35 +117,18 @@ class Composer:
                 for declared, actual in zip(spec.shape, value.shape or (), strict=True)
                 if not isinstance(actual, int)
             }
-            self._read[id(trace)] = self._terms.read(graph, lambda value: _shape_in(symbols, value))
-        return self._read[id(trace)]
+            self._read[key] = self._terms.read(graph, lambda value: _shape_in(symbols, value), inputs)
+        return self._read[key]
 
-    def _paths_joined(self, traces: list[Trace], depth: int, leaves: dict[int, list[Term]] | None = None) -> list[Term]:
+    def _paths_joined(self, traces: list[Trace], depth: int, read: Callable[[Trace], list[Term]]) -> list[Term]:
         first, count = traces[0], len(self._subject.outputs)
         if len(traces) == 1:
-            return leaves[id(first)] if leaves else self._outputs(first)[:count]
+            return read(first)[:count]
         sides = [[trace for trace in traces if trace.decisions[depth].side == side] for side in (True, False)]
-        results = [self._paths_joined(side, depth + 1, leaves) for side in sides if side]
+        results = [self._paths_joined(side, depth + 1, read) for side in sides if side]
         if len(results) == 1:
             return results[0]
-        condition = self._outputs(first)[count + depth]
-        return join(self._terms, condition, results[0], results[1], first.decisions[depth].source)
-
-    def _constant(self, array: Any) -> Term:
-        return self._terms.constant(ir.val("size", const_value=ir.tensor(array)))
-
-    def _condition(self, condition: Formula, like: ir.Model, where: SourceLine | None) -> Term:
-        def node(op_type: str, *operands: Term) -> Term:
-            made = ir.node(op_type, [], name=f"branch_{op_type}")
-            made.outputs[0].name = "branch"
-            return self._terms.node(made, operands)[0]
-
-        inputs = [self._terms.make("input", index, original=value) for index, value in enumerate(like.graph.inputs)]
-        try:
-            return Emitter(self._space, inputs, node, self._constant)(integer_form(condition, self._space))
-        except (NoIntegerForm, KeyError):
-            message = f"this branch depends on {condition}, which a graph cannot compute exactly over the profile"
-            raise ConversionError(Diagnostic(message, where, help="compare integers, or narrow `dims`")) from None
+        return join(self._terms, read(first)[count + depth], results[0], results[1], first.decisions[depth].source)
 
 
 def _shape_in(symbols: dict[str, str], value: ir.Value) -> tuple[str, ...] | None:

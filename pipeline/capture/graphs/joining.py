@@ -21,16 +21,8 @@ def join(
     terms: Terms, condition: Term, then: Sequence[Term], other: Sequence[Term], at: SourceLine | None
 ) -> list[Term]:
     """Outputs that are `then` where the condition holds, and `other` elsewhere."""
+    require_alike(then, other, at)
     outputs = list(zip(then, other, strict=True))
-    for left, right in outputs:
-        if _signature(left) != _signature(right):
-            raise ConversionError(
-                Diagnostic(
-                    f"an output is {_signature(left)} on one side of this branch and {_signature(right)} on the other",
-                    at,
-                    help="an engine's outputs have one type and rank: make the two sides agree",
-                )
-            )
     differing, tail = _split_off_tail(outputs)
     if not all(_same_shape(*pair) and pair[0].original.dtype.is_floating_point() for pair in differing):
         # What follows could only learn its sizes from the choice, which TensorRT does not take.
@@ -42,6 +34,18 @@ def join(
         joined[left, right] = terms.make(left.kind, left.key, operands, left.original)
         joined[left, right].shapes |= left.shapes | right.shapes
     return [left if left is right else joined[left, right] for left, right in outputs]
+
+
+def require_alike(then: Sequence[Term], other: Sequence[Term], at: SourceLine | None) -> None:
+    for left, right in zip(then, other, strict=True):
+        if _signature(left) != _signature(right):
+            raise ConversionError(
+                Diagnostic(
+                    f"an output is {_signature(left)} on one side of this branch and {_signature(right)} on the other",
+                    at,
+                    help="an engine's outputs have one type and rank: make the two sides agree",
+                )
+            )
 
 
 def _signature(term: Term) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..lowering import Unsupported
@@ -18,6 +18,8 @@ from ..sizes.formula import Formula, apply
 from ..sizes.integer_form import NoIntegerForm, integer_form
 from ..sizes.space import SizeSpace
 from ..tracing.guards import GuardLog, NotAFormula
+
+op: Any = opset18
 
 _UNARY = {"sqrt": "Sqrt", "sin": "Sin", "cos": "Cos", "tan": "Tan", "tanh": "Tanh"}
 _PYTHON_OPERATORS: dict[Any, str] = {

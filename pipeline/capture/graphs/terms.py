@@ -58,9 +58,10 @@ class Terms:
         made = self.make("node", (node.domain, node.op_type, attributes, len(node.outputs)), operands, node)
         return [self.make("pick", index, [made], value) for index, value in enumerate(node.outputs)]
 
-    def read(self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any]) -> list[Term]:
-        """The terms of a graph's outputs."""
+    def read(self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any], inputs: Sequence[Term] = ()) -> list[Term]:
+        """The terms of a graph's outputs, computed from its own inputs or from these."""
         terms = {value: self.make("input", index, original=value) for index, value in enumerate(graph.inputs)}
+        terms |= zip(graph.inputs, inputs, strict=False)
         terms |= {value: self.constant(value) for value in graph.initializers.values()}
         for node in graph:
             if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class Emitter(Generic[Value]):
             return self._node("Not", self(Formula(_NEGATED[op], args)))
         if op in ("//", "%"):
             return self._divide(op, *args)
-        values: list[Any] = [self(arg) for arg in args]
+        values = [self(arg) for arg in args]
         if op in ("not", "abs", "where"):
             return self._node(op.capitalize(), *values)
         return functools.reduce(lambda left, right: self._node(_OPERATORS[op], left, right), values)

@@ -44,7 +44,7 @@ def integer_form(formula: Formula, space: SizeSpace) -> Formula:
     """A formula with no floats that equals this integer or boolean one at every declared size."""
     if is_integer_form(formula):
         return formula
-    if formula.op in ("and", "or", "not"):
+    if formula.op in ("and", "or", "not", "where"):
         return Formula(formula.op, tuple(integer_form(arg, space) for arg in formula.args))
     if space.combinations(formula.names) > _ENUMERATED:
         raise NoIntegerForm

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -88,10 +88,12 @@ class GuardLog:
         self._environment: Any = None
         self.unread: list[str] = []
         """Guards that could not be restated, so that only sampling covers them."""
+        self.texts: dict[SourceLine, set[int]] = {}
+        """The lines that put a size into a string, each with the numbers that its file mentions."""
 
     def watch(self, tensors: Sequence[torch.Tensor]) -> None:
         """Name the symbols of the traced inputs, and tell PyTorch what the profile promises about them."""
-        axes = [
+        axes: list[tuple[Any, Any]] = [
             (declared, actual)
             for spec, tensor in zip(self._profile.inputs, tensors, strict=True)
             for declared, actual in zip(spec.shape, tensor.shape, strict=True)
@@ -111,13 +113,14 @@ class GuardLog:
             torch._check(actual == first.setdefault(declared, actual))
             if dim := self._profile.dims.get(declared):
                 torch._check(actual >= dim.min)
-                torch._check(actual <= dim.max)
+                # Told that a size is at most 2, PyTorch concludes that it is 2.
+                torch._check(actual <= max(dim.max, 3))
 
     def guards(self) -> list[Guard]:
         """All so far. Ranges and runtime assertions on sizes count too."""
         implied = []
         if self._environment is not None:
-            asserted = itertools.chain.from_iterable(self._environment.deferred_runtime_asserts.values())
+            asserted: Any = itertools.chain.from_iterable(self._environment.deferred_runtime_asserts.values())
             implied = [check.expr for check in asserted if check.expr.free_symbols <= self._sizes.keys()]
             for symbol in self._sizes:
                 bounds = self._environment.var_to_range[symbol]
@@ -132,9 +135,13 @@ class GuardLog:
 
     def record_branch(self, condition: torch.SymBool, side: bool) -> None:
         """PyTorch leaves no guard for a branch that its earlier assumptions settle, though those may not hold."""
-        expression = condition.node._expr
+        expression: Any = condition.node._expr
         if expression.free_symbols and expression.free_symbols <= self._sizes.keys():
             self._record(expression if side else sympy.Not(expression))
+
+    def record_text(self, source: SourceLine, numbers: Iterable[int]) -> None:
+        self.unread.append(f"{source} puts a size into a string")
+        self.texts[source] = set(numbers)
 
     def formula(self, value: Any) -> Formula:
         """A number, a symbolic number or a SymPy expression, in terms of the profile's dimensions."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,13 +14,18 @@ from torch.overrides import TorchFunctionMode
 
 from ...errors import SourceLine
 from ..lowering import Lowering, Unsupported
-from ..source_lines import SourceFinder
+from ..source_lines import SourceFinder, is_model_file
+from ..source_reading import is_message, numbers_in
 from .guards import GuardLog
 from .patching import apply_patch, replaced
 
 MAX_DECISIONS = 200
 """Far above any straight-line model: only a loop that ends on a tensor's value gets here."""
 _TRUTH_TESTS = (torch.Tensor.__bool__, torch.Tensor.is_nonzero, torch.is_nonzero)
+_COMPARISONS: dict[Any, Callable[..., torch.Tensor]] = {
+    **dict.fromkeys((torch.equal, torch.Tensor.equal), torch.eq),
+    **dict.fromkeys((torch.allclose, torch.Tensor.allclose), torch.isclose),
+}
 
 
 @dataclass(frozen=True)
@@ -54,6 +60,7 @@ class Interception(TorchFunctionMode):
                 for target, wrap in lowering.patches.items():
                     apply_patch(stack, target, wrap, self._marker(lowering))
             stack.enter_context(replaced(torch.SymBool, "__bool__", self._deciding(torch.SymBool.__bool__)))
+            stack.enter_context(replaced(torch.SymInt, "__repr__", self._noting_text(torch.SymInt.__repr__)))
             stack.enter_context(self)
             yield
 
@@ -63,6 +70,9 @@ class Interception(TorchFunctionMode):
             return func(*args, **kwargs)
         if func in _TRUTH_TESTS and getattr(args[0], "constant", None) is None and _is_traced(args[0]):
             return self._decide(args[0].reshape(()).bool())
+        if func in _COMPARISONS and any(map(_is_traced, args[:2])):
+            same_shape = args[0].shape == args[1].shape or _COMPARISONS[func] is torch.isclose
+            return same_shape and self._decide(_COMPARISONS[func](*args, **kwargs).all())
         self._log.operator_depth += 1
         try:
             for lowering in self._by_function.get(func, ()):
@@ -86,6 +96,18 @@ class Interception(TorchFunctionMode):
 
     def _marker(self, lowering: Lowering) -> Callable[[], None]:
         return lambda: self.used.add(lowering.name)
+
+    def _noting_text(self, plain: Callable[[torch.SymInt], str]) -> Callable[[torch.SymInt], str]:
+        """A size in a string leaves no guard, and what Python then does with the string cannot be followed."""
+
+        def text(size: torch.SymInt) -> str:
+            caller = sys._getframe(1)
+            source = self._sources.here() if is_model_file(caller.f_code.co_filename) else None
+            if source and not source.caller and not is_message(caller.f_code.co_filename, caller.f_lineno):
+                self._log.record_text(source, numbers_in(caller.f_code.co_filename))
+            return plain(size)
+
+        return text
 
     def _deciding(self, plain: Callable[[torch.SymBool], bool]) -> Callable[[torch.SymBool], bool]:
         def truth(condition: torch.SymBool) -> bool:
