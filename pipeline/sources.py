@@ -121,7 +121,7 @@ class Sources:
         return self._digests.file(path) if was in (ABSENT, stamp(status)) else "edited while it was in use"
 
     def _name(self, path: Path) -> str:
-        for label, anchor in (*((_SITE, folder) for folder in _site_folders()), *self._anchors.items()):
+        for label, anchor in (*((_SITE, Path(folder)) for folder in _site_folders()), *self._anchors.items()):
             if path.is_relative_to(anchor):
                 return Path(label, path.relative_to(anchor)).as_posix()
         home = Path(os.path.expanduser("~"))

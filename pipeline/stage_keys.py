@@ -69,7 +69,7 @@ def _data(config: Config) -> tuple[Any, list[str]]:
 
 def _values(section: Section | None, leave_out: set[str] = _HAS_NO_SAY) -> dict[str, Any] | None:
     # A live module's `call` may hold anything.
-    return section and section.model_dump(mode="json", exclude=leave_out, exclude_defaults=True, fallback=repr)
+    return section.model_dump(mode="json", exclude=leave_out, exclude_defaults=True, fallback=repr) if section else None
 
 
 def anchors_of(config: Config) -> dict[str, Path]:
