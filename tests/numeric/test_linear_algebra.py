@@ -2,9 +2,9 @@ import random
 
 import pytest
 import torch
-from support.lowered import assert_agrees, assert_close, lowered
 
 from pth2trt.pipeline.capture.lowering import Unsupported
+from support.lowered import assert_agrees, assert_close, lowered
 
 aten = torch.ops.aten
 SIZES = [1, 2, 3, 9]
@@ -135,6 +135,17 @@ def test_pseudo_inverse_and_least_squares(shape):
     assert_agrees(aten.linalg_pinv.atol_rtol_tensor, a)
     assert_agrees(aten.linalg_pinv.atol_rtol_tensor, a[..., :1] * a[..., :1, :], rtol=torch.tensor(1e-4))
     assert_agrees(torch.linalg.lstsq, a, torch.randn(*shape[:-1], 2))
+
+
+@pytest.mark.parametrize("order", [2, -2])
+def test_spectral_norm(order):
+    assert_agrees(torch.linalg.norm, torch.randn(3, 2, 4), order, (2, 0), keepdim=True)
+    assert_agrees(torch.linalg.matrix_norm, torch.randn(2, 3, 4), order)
+    assert lowered(torch.linalg.norm, torch.ones(3, 3), order, 1) is NotImplemented
+
+
+def test_tensor_inverse():
+    assert_agrees(aten.linalg_tensorinv.default, well_conditioned(6, 6).reshape(2, 3, 6))
 
 
 def test_a_large_svd_is_refused():

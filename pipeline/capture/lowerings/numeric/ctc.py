@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...lowering import Lowering
 from .kernels import Value, kernel, op, repeat, size, translations
+from .sizes import lengths_tensor
 
 
 @kernel(
@@ -42,7 +43,7 @@ def ctc_loss(
     zero_infinity: bool = False,
 ) -> Tensor:
     scores = (log_probs if log_probs.dim() == 3 else log_probs.unsqueeze(1)).float()
-    steps, counts = (torch.as_tensor(lengths).long().reshape(-1, 1) for lengths in (input_lengths, target_lengths))
+    steps, counts = (lengths_tensor(lengths).reshape(-1, 1) for lengths in (input_lengths, target_lengths))
     if targets.dim() == 1:  # All the targets in a row.
         places = counts.cumsum(0) - counts + torch.arange(targets.shape[0])
         targets = targets[places.clamp(max=targets.shape[0] - 1)]

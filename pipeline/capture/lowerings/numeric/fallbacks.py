@@ -27,7 +27,8 @@ def _product(x: Tensor, dims: Sequence[int] | None, *, output_dtype: torch.dtype
 
 
 def _iota(length: Any, *, start: Any, step: Any, dtype: torch.dtype, **placement: Any) -> Tensor:
-    return (torch.arange(length) * step + start).to(dtype)
+    result: Tensor = (torch.arange(length) * step + start).to(dtype)
+    return result
 
 
 def diagonal_scatter(x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -72,6 +73,7 @@ FALLBACKS = Lowering(
         prims.split_dim.default: lambda x, dim, outer: x.unflatten(dim, (outer, x.shape[dim] // outer)),
         prims.collapse_view.default: torch.flatten,
         prims.collapse.default: torch.flatten,
+        aten._neg_view.default: torch.neg,
         aten.diagonal_scatter.default: diagonal_scatter,
         aten.scaled_dot_product_attention.default: _attention,
     },

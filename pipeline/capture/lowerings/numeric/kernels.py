@@ -99,7 +99,7 @@ def _value(dtype: ir.DataType | None = None, shape: Sequence[int] | None = None)
 
 @contextmanager
 def _recording() -> Iterator[list[ir.Node]]:
-    recorder = _building.OpRecorder(op, {})
+    recorder = _building.OpRecorder(op, {})  # type: ignore[abstract]
     with onnxscript.evaluator.default_as(recorder):
         yield recorder.nodes
 

@@ -64,7 +64,7 @@ def cov(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: A
     total = weights.sum()
     centred = x - (x * weights).sum(1, keepdim=True) / total
     lost = correction if aweights is None else correction * (weights * aweights).sum() / total
-    return (centred @ (centred * weights).mH / (total - lost).clamp(min=0)).squeeze()  # type: ignore[no-any-return]
+    return (centred @ (centred * weights).mH / (total - lost).clamp(min=0)).squeeze()
 
 
 def corrcoef(input: Tensor) -> Any:

@@ -111,6 +111,11 @@ def eigh(a: Tensor, triangle: str = "L", compute_v: bool = True) -> tuple[Tensor
     return -negated.to(a.dtype), v.to(a.dtype) if compute_v else a.new_zeros(0)
 
 
+def _rounding(a: Tensor) -> Any:
+    """The share of the largest singular value below which PyTorch takes one for zero."""
+    return torch.finfo(a.dtype).eps * torch.sym_max(*a.shape[-2:])
+
+
 def pinv(a: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, hermitian: bool = False) -> Tensor:
     if hermitian:
         values, u = eigh(a)
@@ -118,7 +123,7 @@ def pinv(a: Tensor, *, atol: Tensor | None = None, rtol: Tensor | None = None, h
     else:
         u, values, vh = svd(a)
     largest = values.abs().amax(-1)
-    default = largest * (torch.finfo(a.dtype).eps * torch.sym_max(*a.shape[-2:]))
+    default = largest * _rounding(a)
     if rtol is not None:
         cutoff = largest * rtol if atol is None else torch.maximum(largest * rtol, atol.to(a.dtype))
     else:
@@ -133,11 +138,25 @@ def lstsq(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | Non
         raise Unsupported(f"lstsq's results with driver={driver!r} vary in shape", "leave the driver at its default")
     vector = is_vector(b, a)
     u, values, vh = svd(a)
-    rcond = torch.finfo(a.dtype).eps * torch.sym_max(*a.shape[-2:]) if rcond is None else rcond
-    kept = values > values[..., :1] * rcond
+    kept = values > values[..., :1] * (_rounding(a) if rcond is None else rcond)
     x = vh.mT @ (torch.where(kept, values.reciprocal(), 0).unsqueeze(-1) * (u.mT @ (b[..., None] if vector else b)))
     results = (x.squeeze(-1) if vector else x, a.new_zeros(0), kept.sum(-1), a.new_zeros(0))
     return torch.return_types.linalg_lstsq(results)  # type: ignore[attr-defined]
+
+
+def spectral_norm(input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
+    """The matrix norms of order 2 and -2, whose tracing by PyTorch freezes the batch."""
+    axes = range(input.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    if ord not in (2, -2) or len(axes) != 2:
+        return NotImplemented
+    axes = sorted(axis % input.dim() for axis in axes)
+    values = torch.linalg.svdvals(input.to(options.get("dtype") or input.dtype).movedim(axes, (-2, -1)))
+    norm = values[..., 0 if ord == 2 else -1]
+    return norm.unsqueeze(axes[0]).unsqueeze(axes[1]) if keepdim else norm
+
+
+def _matrix_norm(input: Tensor, ord: Any = "fro", dim: Any = (-2, -1), *args: Any, **kwargs: Any) -> Any:
+    return spectral_norm(input, ord, dim, *args, **kwargs)
 
 
 def _polar(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -154,14 +173,19 @@ _NEWER = {"linalg_polar": _polar, "linalg_matrix_sqrth": _hermitian_root}
 
 ORTHOGONAL = Lowering(
     "orthogonal-factors",
-    """QR, SVD, eigh, the pseudo-inverse and least squares.
+    """QR, SVD, eigh, the pseudo-inverse, the spectral norm and least squares.
 
     QR is Householder's, with LAPACK's signs. SVD and eigh are a fixed number of Jacobi sweeps in a Loop, in float32,
     for matrices whose shorter side is static and at most 256. Singular vectors and eigenvectors are defined only up to
     sign, and the signs here are not LAPACK's: `U @ Vh`, the values and whatever else does not depend on the signs
-    match PyTorch, and a model that does depend on them fails the export check.
+    match PyTorch. A model that does depend on them fails the export check, unless the signs agree on every probe.
     """,
-    calls={torch.linalg.lstsq: lstsq},
+    calls={
+        torch.linalg.lstsq: lstsq,
+        torch.linalg.norm: spectral_norm,
+        torch.linalg.matrix_norm: _matrix_norm,
+        torch.geqrf: lambda input: torch.return_types.geqrf(geqrf(input)),
+    },
     decompositions={
         aten.geqrf.default: geqrf,
         aten.ormqr.default: ormqr,

@@ -15,7 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ...lowering import Lowering
 from .recurrent import RECURRENT, run_layers
-from .sizes import resized
+from .sizes import lengths_tensor, resized
 
 
 def _is_padded(sequence: Any) -> bool:
@@ -24,7 +24,7 @@ def _is_padded(sequence: Any) -> bool:
 
 def _pack(input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True) -> PackedSequence:
     steps = input.transpose(0, 1) if batch_first else input
-    mask = torch.arange(steps.shape[0])[:, None] < torch.as_tensor(lengths).long()
+    mask = torch.arange(steps.shape[0])[:, None] < lengths_tensor(lengths)
     return PackedSequence(steps.flatten(0, 1), mask)
 
 
@@ -77,7 +77,8 @@ PACKED = Lowering(
     Packing reads the lengths in Python, which cannot be traced. The batch stays padded and unsorted instead, and the
     lengths go to the layer's `sequence_lens` input. Without `total_length`, the result is cut to the longest sequence,
     as in PyTorch, so its size depends on the data. Row-wise work on `.data` converts; a model that reads
-    `.batch_sizes`, or sums over `.data`, fails the export check.
+    `.batch_sizes`, or sums over `.data`, fails the export check. Pass the lengths as a tensor: `.tolist()` freezes the
+    batch size.
     """,
     patches={
         "torch.nn.utils.rnn:pack_padded_sequence": lambda original: _pack,

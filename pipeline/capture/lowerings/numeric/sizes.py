@@ -9,6 +9,11 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
+def lengths_tensor(lengths: Any) -> Tensor:
+    """From a tensor or a list. Unlike `as_tensor`, `torch.tensor` takes the symbolic numbers that `tolist` gives."""
+    return (lengths if torch.is_tensor(lengths) else torch.tensor(lengths)).long()
+
+
 def padded(x: Tensor, axis: int, before: Any, after: Any, value: float = 0.0) -> Tensor:
     trailing = x.dim() - 1 - axis % x.dim()
     return torch.constant_pad_nd(x, [0, 0] * trailing + [before, after], value)

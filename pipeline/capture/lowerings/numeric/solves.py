@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -90,6 +91,11 @@ def inv_ex(a: Tensor, *, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     return solve_ex(a, identity(a, *a.shape[-2:]))
 
 
+def tensorinv(a: Tensor, ind: int = 2) -> Tensor:
+    n = math.prod(a.shape[:ind])
+    return inv_ex(a.reshape(n, n))[0].reshape(*a.shape[ind:], *a.shape[:ind])
+
+
 def _signed_pivots(a: Tensor) -> Tensor:
     """Numbers whose product is the determinant."""
     packed, pivots = _eliminate(a)
@@ -150,6 +156,7 @@ SOLVES = Lowering(
         aten.linalg_inv.default: lambda a: inv_ex(a)[0],
         aten.inverse.default: lambda a: inv_ex(a)[0],
         aten.linalg_inv_ex.default: inv_ex,
+        aten.linalg_tensorinv.default: tensorinv,
         aten.linalg_solve.default: lambda a, b, *, left=True: solve_ex(a, b, left=left)[0],
         aten.linalg_solve_ex.default: solve_ex,
         aten.linalg_solve_triangular.default: solve_triangular,
@@ -169,9 +176,6 @@ SOLVES = Lowering(
         aten.cholesky_solve.default: cholesky_solve,
         aten.cholesky_inverse.default: cholesky_inverse,
         aten.linalg_matrix_exp.default: matrix_exp,
-        # Composite operators, such as tensorinv and matrix_power, reach the solvers through these.
-        aten._linalg_solve_ex.default: lambda a, b, **how: (solve_ex(a, b, **how)[0], *lu_factor_ex(a)),
-        aten._linalg_check_errors.default: lambda *args, **kwargs: None,
     },
     translations=kernels.TRANSLATIONS,
 )

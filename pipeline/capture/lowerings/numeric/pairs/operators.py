@@ -82,12 +82,14 @@ def _with_bias(overload: Any, x: Any, weight: Any, bias: Any = None, *args: Any,
     if bias is None:
         return product
     spatial = 0 if overload is aten.linear.default else paired(weight).re.dim() - 2
-    return product + _linear(aten.reshape.default, bias, [-1] + [1] * spatial)
+    result: Pair = product + _linear(aten.reshape.default, bias, [-1] + [1] * spatial)
+    return result
 
 
 def _add(a: Any, b: Any, alpha: Any = 1) -> Pair:
     b = b if alpha == 1 else _multiply(b, alpha)
-    return paired(a) + b if is_complex(a) else paired(b) + a
+    result: Pair = paired(a) + b if is_complex(a) else paired(b) + a
+    return result
 
 
 def _multiply(a: Any, b: Any) -> Any:
@@ -98,8 +100,10 @@ def _multiply(a: Any, b: Any) -> Any:
 
 def _divide(a: Any, b: Any) -> Pair:
     if is_complex(a):
-        return paired(a) / b
-    return b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
+        result: Pair = paired(a) / b
+        return result
+    result: Pair = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
+    return result
 
 
 def _equal(a: Any, b: Any) -> Any:

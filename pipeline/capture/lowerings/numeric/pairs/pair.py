@@ -27,10 +27,12 @@ class Pair:
         return Pair(-self.re, -self.im)
 
     def __sub__(self, other: Any) -> Pair:
-        return self + -other
+        result: Pair = self + -other
+        return result
 
     def __rsub__(self, other: Any) -> Pair:
-        return -self + other
+        result: Pair = -self + other
+        return result
 
     def __mul__(self, other: Any) -> Pair:
         if not is_complex(other):
@@ -58,7 +60,8 @@ class Pair:
     def reciprocal(self) -> Pair:
         scale = torch.maximum(self.re.abs(), self.im.abs())  # The squares alone leave float32's range early.
         unit = self / scale
-        return unit.conj() / ((unit.re * unit.re + unit.im * unit.im) * scale)
+        result: Pair = unit.conj() / ((unit.re * unit.re + unit.im * unit.im) * scale)
+        return result
 
     def exp(self) -> Pair:
         return polar(self.re.exp(), self.im)
@@ -109,7 +112,8 @@ def power(base: Any, exponent: Any) -> Pair:
         z = paired(base)
         if not is_complex(exponent):
             return polar(z.abs() ** exponent, z.angle() * exponent)
-        return (z.log() * exponent).exp()
+        result: Pair = (z.log() * exponent).exp()
+        return result
     return (paired(exponent) * complex(math.log(abs(base)), math.atan2(base.imag, base.real))).exp()
 
 
