@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_free_unbacked_symbols
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ...errors import SourceLine
@@ -61,6 +62,8 @@ class Interception(TorchFunctionMode):
                     apply_patch(stack, target, wrap, self._marker(lowering))
             stack.enter_context(replaced(torch.SymBool, "__bool__", self._deciding(torch.SymBool.__bool__)))
             stack.enter_context(replaced(torch.SymInt, "__repr__", self._noting_text(torch.SymInt.__repr__)))
+            attention = _with_plain_flags(functional.scaled_dot_product_attention)
+            stack.enter_context(replaced(functional, "scaled_dot_product_attention", attention))
             stack.enter_context(self)
             yield
 
@@ -140,6 +143,15 @@ class Interception(TorchFunctionMode):
         self.decisions.append(Decision(side, source))
         self.conditions.append(condition)
         return side
+
+
+def _with_plain_flags(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`is_causal=length > 1` is a branch, which PyTorch's argument parser rejects before any mode sees it."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **{k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in kwargs.items()})
+
+    return call
 
 
 def _is_traced(tensor: torch.Tensor) -> bool:
