@@ -9,7 +9,8 @@ def _names(text: str) -> frozenset[str]:
 
 LAYERS = _names("Conv ConvTranspose MatMul Gemm")
 """Those that have int8 and fp8 kernels, and whose weights make up the share."""
-HEAVY = LAYERS | _names("Einsum DeformConv LSTM GRU RNN Attention")
+RECURRENT = _names("LSTM GRU RNN")
+HEAVY = LAYERS | RECURRENT | _names("Einsum DeformConv Attention")
 """Those that make low precision worth having."""
 NORMS = _names("LayerNormalization InstanceNormalization GroupNormalization RMSNormalization BatchNormalization")
 RESHAPES = _names("Identity Reshape Flatten Squeeze Unsqueeze Transpose")

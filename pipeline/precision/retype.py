@@ -21,7 +21,7 @@ from .network import (
     rewrite,
     set_attribute,
 )
-from .operators import READERS
+from .operators import READERS, RECURRENT
 from .sentinels import Masks
 
 
@@ -76,6 +76,10 @@ class _Variant:
                 node.input[index] = yield from self.narrow(name, node, scope)
             else:
                 node.input[index] = yield from self.wide(name, node, scope)
+        if slots is None and node.op_type in RECURRENT and self.made_low and self.typed.floats(node.input[:1]):
+            # TensorRT-RTX 1.7 fails to build a recurrent layer of dynamic length that reads a widening cast.
+            yield make_node("Max", [node.input[0]] * 2, self.declare(f"{node.name}/steps", FLOAT), node)
+            node.input[0] = f"{node.name}/steps"
         if floor:
             lowest = self.typed.add_constant("mask/lowest", self.retyper.lowest)
             yield make_node("Max", [node.input[0], lowest], self.declare(f"{node.name}/floor", self.half), node)

@@ -194,3 +194,22 @@ def test_what_tensorrt_lacks_in_bf16_stays_in_fp32(tmp_path, op):
     graph = typed(tmp_path, "bf16", text, {"u": normal(16, 16, 1, 1)}, N)
     assert graph.precisions("a", "b", "y") == ["bf16", "fp32", "bf16"]
     graph.build()
+
+
+RECURRENT = """g (float[t,2,32] x) => (float[t,2,32] y) { a = MatMul(x, u)
+    b = LSTM<hidden_size=32>(a, w4, w4, "", "", h, h) c = Squeeze(b, axis)
+    d = GRU<hidden_size=32>(c, w3, w3) e = Squeeze(d, axis) y = MatMul(e, v) }"""
+
+
+@BOTH
+def test_recurrent_layers_build_beside_casts(tmp_path, precision):
+    constants = {**WEIGHTS, "w4": normal(1, 128, 32, scale=0.2), "w3": normal(1, 96, 32, scale=0.2)}
+    constants |= {"h": np.zeros((1, 2, 32), np.float32), "axis": np.array([1])}
+    graph = typed(tmp_path, precision, RECURRENT, constants, {"t": (2, 4, 8)})
+    assert graph.precisions("a", "b", "d", "y") == [
+        precision,
+        "fp16" if precision == "fp16" else "fp32",
+        "fp32",
+        precision,
+    ]
+    graph.build()
