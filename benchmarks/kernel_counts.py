@@ -1,6 +1,6 @@
 """Kernels after TensorRT's fusion: pth2trt's graph against those of PyTorch's two exporters. Needs no GPU.
 
-usage: kernels.py [--fp16] [--cache DIR] CASE.py...     (cases are in tests/corpus)
+usage: kernel_counts.py [--fp16] [--cache DIR] CASE.py...     (cases are in tests/corpus)
 
 A count is a stand-in for speed, not a latency. A stock graph that is wrong at some size, or does not build, is no peer.
 `--cache` keeps the exported graphs, which take most of the time, for the next run.
