@@ -24,6 +24,7 @@ from .references import load_references
 _INCONSISTENT = "not self-consistent"
 _HARMLESS = re.compile(
     "has Int64 binding|is unused or used only|Unused Input|infer kOPT value|logger passed into|scales to fp32"
+    "|profileSharing"
 )
 """Remarks that the user can do nothing about."""
 _NOT_KERNELS = {"signal", "wait", "shape_call"}

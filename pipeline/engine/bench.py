@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import progress, trt
+from .. import progress
 from ..errors import Diagnostic, InputError, MachineError
 from ..gpu import find_gpu, why_no_gpu
 from ..manifest import Manifest, open_folder
@@ -131,8 +131,8 @@ def _bind(session: Session, probe: Probe) -> None:
 def _time_engine(session: Session, precision: str, probe: Probe, seconds: float) -> Iterator[Timing]:
     _bind(session, probe)
     yield Timing("engine", precision, probe.corner, probe.sizes, measure(session.enqueue, session.stream, seconds))
-    refused = session.backend.name == trt.RTX and not session.context.is_stream_capturable(session.stream)
-    if session.sized_at_run_time or refused:
+    # TensorRT-RTX's `is_stream_capturable` denies engines that are captured well, so the capture is simply tried.
+    if session.sized_at_run_time:
         return
     with as_cuda_graph(lambda: session.context.execute_async_v3(session.stream), session.stream) as launch:
         if launch:

@@ -42,7 +42,7 @@ SPELT_AS_TEXT = {
 }
 RTX_ONLY = (
     *("ComputeCapability", "DynamicShapesKernelSpecializationStrategy", "EngineInvalidityDiagnostics"),
-    *("ICudaEngine.create_runtime_config", "IRuntimeConfig", "IExecutionContext.is_stream_capturable"),
+    *("ICudaEngine.create_runtime_config", "IRuntimeConfig"),
     "Runtime.get_engine_validity",
 )
 SYMBOLS = """createInferBuilder_INTERNAL createInferRefitter_INTERNAL createInferRuntime_INTERNAL

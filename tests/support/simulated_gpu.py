@@ -142,9 +142,6 @@ class Context:
     def get_output_allocator(self, name):
         return self.allocators.get(name)
 
-    def is_stream_capturable(self, stream):
-        return True
-
     def execute_async_v3(self, stream):
         engine = self.engine
         for name, value in engine.runner.run({name: self._read(name) for name in engine.parsed.inputs}).items():
