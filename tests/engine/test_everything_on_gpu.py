@@ -36,3 +36,21 @@ def test_corpus_case(case, tmp_path):
     bounds = {name: dict(zip(("min", "opt", "max", "step"), sizes, strict=False)) for name, sizes in dims.items()}
     precision = ["fp32", "fp16"] if case.parent.name == "models" else ["fp32"]
     confirm({"inputs": inputs, "dims": bounds}, module, out=tmp_path, precision=precision)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16", "int8", "fp8"])
+def test_precision(precision, tmp_path):
+    import numpy as np
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    convolutions = [layer for _ in range(3) for layer in (nn.Conv2d(32, 32, 3, padding=1), nn.ReLU())]
+    module = nn.Sequential(*convolutions, nn.Flatten(2), nn.Linear(256, 64), nn.ReLU(), nn.Linear(64, 32))
+    np.savez(tmp_path / "data.npz", x=np.random.default_rng(0).standard_normal((256, 32, 16, 16), np.float32))
+    config = {
+        "inputs": {"x": {"shape": ["batch", 32, 16, 16]}},
+        "dims": {"batch": {"min": 1, "opt": 4, "max": 8}},
+        "data": str(tmp_path / "data.npz"),
+    }
+    confirm(config, module, out=tmp_path / "out", precision=[precision])
