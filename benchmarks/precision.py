@@ -89,13 +89,13 @@ class Trial:
             for feed, want in zip(self.feeds, self.wanted, strict=True):
                 judge.add("", feed, runner.run(feed), want)
             figures = {"note": "NaN or infinity"} if judge.faults else judge.verdict().figures
+            if not self.case.image_input:
+                figures.pop("top1", None)
             figures["share"] = weight_share(network, precision)
             references = self.out / "model.references.npz"
             built = build_engine(graph, engine, precision, self.config.profile, self.config.build, references)
         except Pth2trtError as error:
             return figures | {"note": f"invalid: {error.diagnostics[0].message[:100]}"}
-        if not self.case.image_input:
-            figures.pop("top1", None)
         return figures | {"engine_mb": engine.stat().st_size / 1e6, "kernels": built.kernels}
 
 

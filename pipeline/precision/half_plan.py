@@ -76,7 +76,8 @@ def _has_half_form(network: Network, node: NodeProto, half: int) -> bool:
 
 def _has_fp32_constants(node: NodeProto) -> bool:
     if node.op_type == "LSTM":
-        return len([name for name in node.input[5:7] if name]) < 2
+        lengths, *states = (*node.input[4:], "", "", "")[:3]
+        return bool(lengths) or not all(states)
     return is_scaled_gemm(node) or node.op_type in _FP32_CONSTANTS
 
 

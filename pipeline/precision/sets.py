@@ -40,6 +40,10 @@ def selected_outputs(network: Network) -> dict[str, str]:
             pick = (position, node.name) if on_floats or choice is None else choice
         elif node.op_type in _INDEXED and any(name in choices for name in node.input[1:]):
             pick = choice
+        # What is written back into a plain tensor, as in `x[mask] = y`, has that tensor's fixed order.
+        written = node.input[1:] if node.op_type == "Where" else node.input[: node.op_type.startswith("Scatter")]
+        if any(name in varying and name not in picked and name not in choices for name in written):
+            pick = None
         for name in node.output:
             if network.types.get(name) not in FLOATS and (made := (position, node.name) if on_floats else choice):
                 choices[name] = made

@@ -213,3 +213,12 @@ def test_recurrent_layers_build_beside_casts(tmp_path, precision):
         precision,
     ]
     graph.build()
+
+
+def test_an_lstm_with_lengths_stays_in_fp32(tmp_path):
+    text = """g (float[4,2,32] x) => (float[4,1,2,32] y) { a = MatMul(x, u)
+        y = LSTM<hidden_size=32>(a, w, w, "", lengths, h, h) }"""
+    constants = {**WEIGHTS, "w": normal(1, 128, 32), "h": np.zeros((1, 2, 32), np.float32), "lengths": np.int32([4, 2])}
+    graph = typed(tmp_path, "fp16", text, constants)
+    assert graph.precisions("a", "y") == ["fp16", "fp32"]
+    graph.build()

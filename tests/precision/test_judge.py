@@ -139,3 +139,10 @@ def test_a_tolerance_for_an_unknown_output_is_refused(tmp_path):
     settings = VerifySettings(tolerance={"fp16": {"outputs": {"box": {"error": 1}}}})
     with pytest.raises(InputError, match="the outputs are boxes"):
         OutputJudge.for_graph(tmp_path / "g.onnx", "fp16", settings)
+
+
+def test_values_written_back_through_a_mask_keep_their_order(tmp_path):
+    text = """g (float[9] x) => (float[9] picked, float[9] y) { m = Greater(x, zero) i = Cast<to=7>(m)
+        picked = Gather(x, i) y = Where(m, picked, x) }"""
+    save_graph(tmp_path / "g.onnx", text, {"zero": 0.0})
+    assert set(OutputJudge.for_graph(tmp_path / "g.onnx", "fp16", VerifySettings()).standard.selected) == {"picked"}
