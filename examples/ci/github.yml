@@ -46,7 +46,7 @@ jobs:
       matrix:
         precision: [fp16, int8]
         gpu: [l4, a100]
-    runs-on: [self-hosted, "${{ matrix.gpu }}"]
+    runs-on: [self-hosted, "gpu-${{ matrix.gpu }}"]
     steps:
       - uses: actions/checkout@v5
         with:

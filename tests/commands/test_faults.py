@@ -107,11 +107,26 @@ def test_a_file_cannot_be_written_in_full(repo):
     assert repo.files() == before and not (repo.out / "model.failed").exists()
 
 
-def test_a_real_disk_fills_up(repo):
-    private_mounts = ["unshare", "--user", "--map-root-user", "--mount"]
+@pytest.fixture
+def private_mounts(tmp_path):
+    """The start of a command whose mounts nothing else sees."""
+    command = ["unshare", "--user", "--map-root-user", "--mount"]
+    if subprocess.run([*command, "mount", "-t", "tmpfs", "tmpfs", tmp_path]).returncode:
+        pytest.skip("cannot mount a file system")
+    return command
+
+
+def test_a_read_only_folder_can_be_verified_and_not_built(repo, private_mounts):
+    script = f"""
+        mount --bind build build && mount -o remount,bind,ro build
+        for command in verify build; do {" ".join(PROGRAM)} $command build/model -q; echo $?; done
+    """
+    done = repo.run("-c", script, program=[*private_mounts, "sh"])
+    assert done.stdout.split() == ["0", "2"] and "Read-only" in done.stderr
+
+
+def test_a_real_disk_fills_up(repo, private_mounts):
     (repo.path / "disk").mkdir()
-    if subprocess.run([*private_mounts, "mount", "-t", "tmpfs", "tmpfs", repo.path / "disk"]).returncode:
-        pytest.skip("cannot mount a small file system")
     script = f"""
         mount -t tmpfs -o size=8m tmpfs disk && cp -r build/model disk/
         cat /dev/zero > disk/filler 2>/dev/null

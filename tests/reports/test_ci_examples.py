@@ -20,7 +20,6 @@ def test_actionlint_passes_the_workflow_against_the_action(program, tmp_path):
         (tmp_path / folder).mkdir(parents=True)
     shutil.copy(PROJECT / "action.yml", tmp_path / "third_party/pth2trt")
     workflow, text = tmp_path / ".github/workflows/engines.yml", (PROJECT / "examples/ci/github.yml").read_text()
-    (tmp_path / ".github/actionlint.yaml").write_text("self-hosted-runner: {labels: [l4, a100]}")
 
     def lint(text):
         workflow.write_text(text)
