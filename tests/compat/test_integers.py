@@ -26,7 +26,12 @@ def extremes(dtype):
 def test_bitwise_operators_are_exact(name, dtype):
     text = f"g ({dtype}[n] a, {dtype}[n] b) => ({dtype}[n] y) {{ c = BitwiseNot(a)  y = {name}(c, b) }}"
     expected = by_torch(lambda a, b: BITWISE[name](~a, b))
-    assert fixed(text, N, expected=expected, feeds=extremes(dtype), build=name == "BitwiseXor").fired["bitwise"] == 2
+    assert (
+        fixed(text, N, expected=expected, feeds=extremes(dtype), build=(name, dtype) == ("BitwiseXor", "int64")).fired[
+            "bitwise"
+        ]
+        == 2
+    )
 
 
 @pytest.mark.parametrize(

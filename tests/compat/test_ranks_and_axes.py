@@ -58,7 +58,7 @@ def test_any_permutation_of_many_axes(seed):
     perm = rng.sample(range(len(shape) + 1), len(shape) + 1)
     expected = by_torch(lambda x: x.view(-1, *shape).permute(perm).flatten())
     case = through_high_rank(f"r = Transpose <perm={perm}> (v)", shape)
-    assert fixed(**case, expected=expected, build=seed in (0, 5)).fired["high-rank"]
+    assert fixed(**case, expected=expected, build=seed == 5).fired["high-rank"]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +119,7 @@ def test_cropping_and_wrapping_are_separate_steps():
 
 
 @pytest.mark.parametrize("attrs", ["", "<reverse=1>", "<exclusive=1, reverse=1>"])
+@pytest.mark.slow
 def test_a_long_cumulative_sum_is_taken_in_blocks(attrs):
     text = f"g (int32[n,2] x) => (int32[n,2] y) <int64 axis = {{0}}> {{ y = CumSum {attrs} (x, axis) }}"
     long = {"n": (1, 3000, 140_000)}

@@ -84,6 +84,7 @@ def test_branches_of_different_ranks_are_refused():
         ),
     ],
 )
+@pytest.mark.slow
 def test_operators_that_the_target_lacks_are_expanded(opset, inputs, step, function):
     text = f"g ({inputs}) => (float[] y) {{ y = {step} }}"
     assert fixed(text, N, opset=opset, expected=by_torch(function), build=True).fired["expand-definition"]

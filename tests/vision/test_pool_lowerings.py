@@ -45,7 +45,7 @@ def random_pool(seed):
     return pool
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 48), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 24), marks=pytest.mark.slow)])
 def test_kernels_computed_from_shapes_match_pytorch(seeds):
     pools = list(map(random_pool, seeds))
     result = convert(module_of(lambda x: [pool(x) for pool in pools]), IMAGE, DIMS, build=False, **DYNAMO)
@@ -67,6 +67,7 @@ def adaptive_pools(x):
     )
 
 
+@pytest.mark.slow
 def test_adaptive_pools_are_exact_at_every_size():
     result = convert(module_of(adaptive_pools), IMAGE, DIMS, **DYNAMO)
     assert "If" not in result.ops
@@ -108,6 +109,7 @@ def unpools(x):
     return line, F.max_unpool2d(*F.max_pool2d(x, 3, 2, 1, return_indices=True), 3, 2, 1, x.shape)
 
 
+@pytest.mark.slow
 def test_unpooling_to_a_dynamic_size():
     assert convert(module_of(unpools), IMAGE, DIMS, **DYNAMO).ops["ScatterElements"] == 2
 

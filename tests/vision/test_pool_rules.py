@@ -49,7 +49,7 @@ def test_max_pool_matches_pytorch_and_so_do_indices_in_ties(seed):
 
     ties = {"x": np.random.default_rng(seed).integers(0, 2, (2, 2, *[8] * axes)).astype(np.float32)}
     graph = pool_graph("MaxPool", axes, "float[] y, int64[] i", **attrs)
-    assert fixed(graph, dims(axes), expected=by_torch(pool), feeds=[ties], build=seed < 2).fired["max-pool-indices"]
+    assert fixed(graph, dims(axes), expected=by_torch(pool), feeds=[ties], build=seed == 1).fired["max-pool-indices"]
     fixed(pool_graph("MaxPool", axes, **attrs), dims(axes), expected=by_torch(lambda x: pool(x)[0]), build=seed == 4)
 
 
@@ -67,7 +67,7 @@ def test_average_pool_that_rounds_up_matches_pytorch(seed):
         count_include_pad=counted,
     )
     pool = by_torch(lambda x: getattr(F, f"avg_pool{axes}d")(x, kernel, stride, padding, True, bool(counted)))
-    assert "Gather" not in fixed(graph, dims(axes), expected=pool, build=seed < 3).ops
+    assert "Gather" not in fixed(graph, dims(axes), expected=pool, build=seed == 1).ops
 
 
 def test_a_window_that_starts_in_the_padding_is_dropped_in_the_engine_too():

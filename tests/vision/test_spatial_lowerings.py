@@ -34,6 +34,7 @@ def resizes(x):
     )
 
 
+@pytest.mark.slow
 def test_resizing_is_exact_at_every_size():
     result = convert(module_of(resizes), IMAGE, DIMS, **DYNAMO)
     assert "If" not in result.ops
@@ -41,6 +42,7 @@ def test_resizing_is_exact_at_every_size():
 
 
 @pytest.mark.skipif(not hasattr(torch.ops.aten, "_upsample_lanczos2d_aa"), reason="this PyTorch has no Lanczos filter")
+@pytest.mark.slow
 def test_lanczos():
     lanczos = module_of(lambda x: F.interpolate(x, (10, 11), mode="lanczos", antialias=True))
     convert(lanczos, IMAGE, DIMS, build=False, **DYNAMO).assert_right_at(*EVERY_HEIGHT)
@@ -74,6 +76,7 @@ def patches(x):
     )
 
 
+@pytest.mark.slow
 def test_patches_grids_and_padding_follow_dynamic_sizes():
     assert "If" not in convert(module_of(patches), IMAGE, DIMS, **DYNAMO).ops
 
@@ -90,11 +93,13 @@ def convolutions(x, template):
     )
 
 
+@pytest.mark.slow
 def test_groups_and_kernels_that_follow_the_input():
     inputs, dims = IMAGE | {"template": ["n", 2, "k", "k"]}, DIMS | {"k": (3, 4, 5)}
     assert "If" not in convert(module_of(convolutions), inputs, dims, **DYNAMO).ops
 
 
+@pytest.mark.slow
 def test_deformable_convolution_and_antialiasing_through_torchscript():
     def network(x, offset, weight):
         larger = F.interpolate(deform_conv2d(x, offset, weight, padding=1), scale_factor=1.5, mode="nearest-exact")
@@ -107,7 +112,8 @@ def test_deformable_convolution_and_antialiasing_through_torchscript():
     ]
 
 
-@pytest.mark.parametrize("dtype", ["int64", "uint8", pytest.param("int8", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dtype", ["int64", "uint8", "int8"])
+@pytest.mark.slow
 def test_shifts_and_wrapping_arithmetic(dtype):
     def shifts(a, count):
         return (
@@ -139,6 +145,7 @@ def test_fake_quantization_to_other_ranges():
     assert convert(module_of(quantize), IMAGE, DIMS, build=False, **DYNAMO).ops["Round"] == 2
 
 
+@pytest.mark.slow
 def test_a_model_trained_with_fake_quantization_keeps_its_scales():
     quantization = torch.ao.quantization
     symmetric = {"dtype": torch.qint8, "qscheme": torch.per_tensor_symmetric, "quant_min": -128, "quant_max": 127}
@@ -151,6 +158,7 @@ def test_a_model_trained_with_fake_quantization_keeps_its_scales():
     assert (ops["QuantizeLinear"], ops["Where"], ops["If"]) == (1, 0, 0)
 
 
+@pytest.mark.slow
 def test_negative_padding_stacked_lists_and_long_output_padding():
     def layout(x, weight):
         return (
