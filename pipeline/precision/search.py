@@ -24,7 +24,7 @@ def ranked(names: Sequence[str], damage: Callable[[Group], float], trials: int) 
                 break
             del harm[worst]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
-        progress.note(f"ranking layers by sensitivity, trial {trial + 1} of at most {min(trials, 2 * len(names))}")
+        progress.note(f"ranking layers by sensitivity, trial {trial + 1} of at most {min(trials, len(names))}")
         group = waiting.pop(0)
         harm[group] = damage(group)
     return dict(sorted(harm.items(), key=lambda item: -item[1]))
