@@ -50,10 +50,11 @@ def stock_kernels(graph, config, references, scratch):
         return "does not export"
     # The stock exporters name outputs as they please.
     model, probes = onnx.load(graph), load_references(references)
-    for output, name in zip(model.graph.output, probes[0].output_shapes, strict=False):
-        if output.name != name:
-            model.graph.node.append(onnx.helper.make_node("Identity", [output.name], [name]))
-            output.name = name
+    names = {output.name: name for output, name in zip(model.graph.output, probes[0].output_shapes, strict=False)}
+    for output in model.graph.output:
+        output.name = names.get(output.name, output.name)
+    for node in model.graph.node:
+        node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
     onnx.save(model, scratch / "stock.onnx")
     if replay(scratch / "stock.onnx", probes, stop_early=True).mismatches:
         return "wrong"

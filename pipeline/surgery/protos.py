@@ -34,7 +34,7 @@ def onnx_type(dtype: Any) -> int:
 def attribute_protos(node: Node) -> list[AttributeProto]:
     """The node's attributes, less its bodies."""
     schema = None if node.domain else schema_of(node.op, node.body.opset)
-    declared = schema.attributes if schema and node.attrs else {}
+    declared: Any = schema.attributes if schema and node.attrs else {}
     return [
         _attribute_proto(name, value, declared[name].type.value if name in declared else None)
         for name, value in node.attrs.items()
