@@ -36,7 +36,7 @@ def chain(count):
     return {"boxes": (left * [1, 0, 1, 0] + [0, 0, 4, 4]).astype(np.float32)[None], "scores": -left.reshape(1, 1, -1)}
 
 
-@pytest.mark.parametrize("most", [600, 4100])
+@pytest.mark.parametrize("most", [600, pytest.param(4100, marks=pytest.mark.slow)])
 def test_nms_is_torchvisions_in_ties_too(most):
     result = fixed(nms_graph(), {"n": (0, 9, most)}, probes=0, build=True)
     for feed in (crowd(0, 5), crowd(1, 5), crowd(300, 6), crowd(600, 40), crowd(most, 25, seed=1), chain(301)):

@@ -95,7 +95,7 @@ def detector(name):
 
 
 @pytest.mark.parametrize(
-    "name", [name if name == "mask" else pytest.param(name, marks=pytest.mark.slow) for name in DETECTORS]
+    "name", [name if name == "ssd" else pytest.param(name, marks=pytest.mark.slow) for name in DETECTORS]
 )
 def test_a_whole_detector(name):
     result = convert(detector(name), IMAGE, SIZES, export=DYNAMO)
@@ -191,6 +191,7 @@ def suppressed(boxes, scores):
 CANDIDATES = {"boxes_in": {"shape": ["n", 4], "range": [0, 9]}, "scores": {"shape": ["n", 3], "range": [0, 1]}}
 
 
+@pytest.mark.slow
 def test_padded_outputs_leave_no_size_from_data():
     result = convert(module_of(suppressed), CANDIDATES, {"n": (1, 12, 1200)}, export={**DYNAMO, "pad_outputs": 12})
     shapes = {spec.name: spec.shape for spec in result.export.outputs}

@@ -145,6 +145,7 @@ def ids(shape, high):
     return {"shape": shape, "dtype": "int64", "range": [0, high]}
 
 
+@pytest.mark.slow
 def test_writes_through_masks_have_no_size_from_data():
     def model(x):
         y, keep, rows = x.clone(), x[..., 0] > 0, x[:, 0, 0] > 0
@@ -158,6 +159,7 @@ def test_writes_through_masks_have_no_size_from_data():
     assert not result.fired["nonzero"] and not result.fired["size-from-data"]
 
 
+@pytest.mark.slow
 def test_sizes_from_data():
     def model(x, counts):
         found = torch.unique_consecutive(counts, return_counts=True)
@@ -182,6 +184,7 @@ def test_a_saved_embedding_bag():
     assert convert(program, {"input": ids([3, 5], 8)}, build=False).fired["embedding-bag"]
 
 
+@pytest.mark.slow
 def test_the_torchscript_exporters_spellings():
     def model(x, voxel):
         y, keep = x.clone(), x[:, 0] > 0
@@ -195,6 +198,7 @@ def test_the_torchscript_exporters_spellings():
     convert(module_of(model), inputs, {"n": (2, 8, 30)}, export={"exporter": "torchscript"})
 
 
+@pytest.mark.slow
 def test_pooling_by_index():
     table = torch.randn(50, 4)
 

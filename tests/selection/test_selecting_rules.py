@@ -9,7 +9,9 @@ from support.unordered import run_unordered
 DIMS = {"n": (0, 5, 23)}
 
 
-@pytest.mark.parametrize(("dtype", "shape"), [("bool", "n"), ("float", "3,n"), ("int64", "2,n,3,2"), ("bool", "7")])
+@pytest.mark.parametrize(
+    ("dtype", "shape"), [("bool", "n"), ("float", "3,n"), ("int64", "2,n,3,2"), ("bool", "7"), ("float", "10,10")]
+)
 def test_nonzero(dtype, shape):
     graph = f"g ({dtype}[{shape}] x) => (int64[?,?] y) {{ y = NonZero (x) }}"
     sizes = [5 if size == "n" else int(size) for size in shape.split(",")]
@@ -86,6 +88,17 @@ def test_a_selection_that_leaves_an_if():
                     else_branch = b () => (float[n] w) { w = Neg (x) }>
     }"""
     assert fixed(graph, DIMS, build=True).fired["open-if"] == 1
+
+
+def test_an_if_inside_an_if():
+    graph = """g (float[n] x, bool c, bool d) => (float[n] y) {
+        y = If (c) <else_branch = a () => (float[n] w) { w = Neg (x) }, then_branch = b () => (float[n] v) {
+            v = If (d) <then_branch = e () => (float[n] p) { p = Exp (x) },
+                        else_branch = f () => (float[n] q) { q = Abs (x) }>
+        }>
+    }"""
+    assert fixed(graph, DIMS, build=True).fired["open-if"] == 1
+    assert not fixed(graph, DIMS, target="tensorrt").fired["open-if"]
 
 
 def in_loop(body):

@@ -75,8 +75,8 @@ def clip(boxes: Tensor, size: Sequence[int]) -> Tensor:
 
 def decode(self: Any, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
     decoded: Tensor = self.decode_single(rel_codes.flatten(1), torch.cat(list(boxes)))
-    return decoded.unflatten(1, (decoded.shape[1] // 4, 4))
+    return torch.unflatten(decoded, 1, (decoded.shape[1] // 4, 4))
 
 
 def topk_min(input: Tensor, orig_kval: int, axis: int) -> Any:
-    return torch.sym_min(orig_kval, input.shape[axis])  # type: ignore[no-untyped-call]
+    return torch.sym_min(orig_kval, input.shape[axis])

@@ -16,7 +16,7 @@ Sizes = Sequence[Sequence[int]]
 Levels = dict[str, list[Tensor]]
 Detections = list[dict[str, Tensor]]
 
-_COUNTS: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_COUNTS: Any = WeakIdKeyDictionary()
 """The number of real rows in the boxes that pass, uncut, through `RoIHeads.forward`."""
 
 

@@ -29,7 +29,7 @@ def multiscale_roi_align(
     levels = mapper(boxes).clamp(0, len(x_filtered) - 1)
     if sampling_ratio > 0:
         return _sample_pyramid(x_filtered, rois, levels, scales, output_size, sampling_ratio)
-    result = rois.new_zeros((), dtype=x_filtered[0].dtype)
+    result: Tensor = rois.new_zeros((), dtype=x_filtered[0].dtype)
     for level, (features, scale) in enumerate(zip(x_filtered, scales, strict=True)):
         # Boxes of other levels are emptied: adaptive sampling takes as many steps as its largest box needs.
         here = (levels == level)[:, None]

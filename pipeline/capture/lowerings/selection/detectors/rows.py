@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-_CUT_FROM: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_CUT_FROM: Any = WeakIdKeyDictionary()
 
 
 def cut(rows: Tensor, count: int) -> Tensor:

@@ -49,7 +49,8 @@ def resize(
 
 def batch_images(self: Any, images: list[Tensor], size_divisible: int = 32) -> Tensor:
     def padded(axis: int) -> Any:
-        longest = reduce(torch.sym_max, [image.shape[axis] for image in images])
+        sides: list[Any] = [image.shape[axis] for image in images]
+        longest = reduce(torch.sym_max, sides)
         blocks = (longest + size_divisible - 1) // size_divisible
         if not isinstance(blocks, int):
             blocks = _as_size(images[0].new_full((), blocks, dtype=torch.int64), 2**31 // size_divisible)

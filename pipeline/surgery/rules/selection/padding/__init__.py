@@ -38,7 +38,7 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
         rows = Rows(op, HANDLERS, count, product(node.inputs[0].shape), real, {result: padded})
     else:
         rows = Rows(op, HANDLERS, count, _capacity(node, op, count), op.size(count), {})
-    replaced = {}
+    replaced: dict[Value, Value] = {}
     for member in members:
         outputs = zip(member.outputs, rows.rebuild(member), strict=True)
         replaced |= {old: new for old, new in outputs if old.users and not rows.is_padded(old)}
