@@ -1,10 +1,10 @@
 import pytest
 import torch
-from support.lowered import Function, assert_close
 from torch.nn import functional
 
 from pth2trt.pipeline.capture.lowering import Unsupported
 from pth2trt.pipeline.capture.lowerings.numeric.pairs.rewrite import as_real_pairs
+from support.lowered import Function, assert_close
 
 aten = torch.ops.aten
 

@@ -2,12 +2,12 @@
 
 import pytest
 import torch
-from support.convert import convert, exported
-from support.lowered import Function
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from pth2trt.pipeline.errors import ConversionError
+from support.convert import convert, exported
+from support.lowered import Function
 
 BATCH = {"b": (1, 2, 4)}
 STEPS = {**BATCH, "t": (1, 5, 9)}

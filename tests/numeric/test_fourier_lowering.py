@@ -2,6 +2,7 @@ import random
 
 import pytest
 import torch
+
 from support.lowered import assert_agrees, lowered
 
 NAMES = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]

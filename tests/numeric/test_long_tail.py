@@ -3,8 +3,9 @@ import random
 
 import pytest
 import torch
-from support.lowered import REPLACEMENTS, assert_agrees, lowered
 from torch.nn import functional
+
+from support.lowered import REPLACEMENTS, assert_agrees, lowered
 
 aten, prims = torch.ops.aten, torch.ops.prims
 EDGES = torch.tensor([0.0, 1, -1, 2, -3, math.nan])
@@ -65,6 +66,11 @@ def test_fmax_and_fmin_ignore_nan():
     for operator in (aten.fmax.default, aten.fmin.default):
         assert_agrees(operator, EDGES[:, None], EDGES)
         assert_agrees(operator, torch.arange(6), EDGES)
+
+
+def test_logit_with_bounds_that_cross():
+    assert_agrees(aten.logit.default, torch.rand(40), 0.6)
+    assert lowered(aten.logit.default, torch.rand(40), 1e-6) is NotImplemented
 
 
 def test_frexp_next_to_powers_of_two():

@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+
 from support.lowered import assert_agrees, lowered
 
 aten = torch.ops.aten

@@ -54,6 +54,13 @@ def _ignoring_nan(pick: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor,
     return extreme
 
 
+def logit(x: Tensor, eps: float | None = None) -> Any:
+    """Above one half the bounds cross. PyTorch then tests the lower one first, and the exporter does not."""
+    if eps is None or eps <= 0.5:
+        return NotImplemented
+    return torch.where(x < eps, 1.0, -1.0).to(torch.result_type(x, eps)) * math.log(eps / (1 - eps))
+
+
 def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
     size = x.abs().float()
     ordinary = (size > 0) & (size < math.inf)
@@ -67,7 +74,7 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 ELEMENTWISE = Lowering(
     "pointwise-gaps",
-    """atan2, hypot, copysign, fmax, fmin and frexp.
+    """atan2, hypot, copysign, fmax, fmin, frexp, and logit with a large eps.
 
     The exporter has no translation for most of these, and its atan2 gives -π for a negative x when y is zero. They
     become comparisons and arithmetic.
@@ -80,5 +87,6 @@ ELEMENTWISE = Lowering(
         aten.fmax.default: _ignoring_nan(torch.maximum),
         aten.fmin.default: _ignoring_nan(torch.minimum),
         aten.frexp.Tensor: frexp,
+        aten.logit.default: logit,
     },
 )

@@ -1,11 +1,10 @@
 """Spectra, determinants and losses."""
 
 from ...rule import Rule
-from .complex_part import complex_part
 from .determinant import determinant
 from .dft import dft
 from .losses import classification_loss
 from .stft import stft
 from .windows import cosine_window
 
-RULES: tuple[Rule, ...] = (complex_part, dft, stft, cosine_window, determinant, classification_loss)
+RULES: tuple[Rule, ...] = (dft, stft, cosine_window, determinant, classification_loss)
