@@ -1,6 +1,6 @@
 """Activation memory of the rewritten image operators, at a real size and at about ten times its area.
 
-usage: python benchmarks/spatial_memory.py
+usage: python benchmarks/spatial_memory.py [WORD...]      (only the cases whose name holds a word)
 
 Each figure is the engine's activation memory, less that of an engine that only negates the same input, as a multiple
 of the operator's input and output together. A rewrite that scales as its operator does keeps that multiple.
@@ -45,5 +45,7 @@ if __name__ == "__main__":
     floor = {side: activation_bytes(torch.neg, side) for side in sides}
     print(f"{'':28}" + "".join(f"{f'{side}×{side}':>10}" for side in sides))
     for name, function in CASES.items():
+        if not any(word in name for word in sys.argv[1:] or [name]):
+            continue
         ratios = [(activation_bytes(function, side) - floor[side]) / edge_bytes(function, side) for side in sides]
         print(f"{name:28}" + "".join(f"{ratio:10.1f}" for ratio in ratios), flush=True)

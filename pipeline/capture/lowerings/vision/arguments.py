@@ -60,7 +60,7 @@ def when_exporting(replacement: Replacement, *leading: Any) -> Callable[..., Any
 
     @functools.wraps(replacement)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return NotImplemented if torch.jit.is_tracing() else replacement(*leading, *args, **kwargs)  # type: ignore[attr-defined]
+        return NotImplemented if torch._C._get_tracing_state() else replacement(*leading, *args, **kwargs)
 
     return call
 
@@ -79,7 +79,7 @@ def _known_content(tensor: torch.Tensor) -> Any:
         return None
     if slot.constant is not None:
         return slot.constant.item()
-    node = slot.proxy.node
+    node: Any = slot.proxy.node
     while getattr(node.target, "overloadpacket", None) in _COPIES:
         node = node.args[0]
     if node.target is not aten.scalar_tensor.default:

@@ -60,6 +60,7 @@ def _terms(g: Emitter, argument: Any) -> Any:
 
 
 def _emit(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> Any:
-    values = [onnx_ops.Constant(value=ir.tensor(x)) if isinstance(x, np.ndarray) else x for x in inputs]
-    result = getattr(onnx_ops, operator)(*values, **attributes)
+    ops: Any = onnx_ops
+    values = [ops.Constant(value=ir.tensor(x)) if isinstance(x, np.ndarray) else x for x in inputs]
+    result = getattr(ops, operator)(*values, **attributes)
     return result if isinstance(result, ir.Value) else result[0]

@@ -30,7 +30,10 @@ def _grid_sample(*arguments: Any) -> Any:
     x, grid, mode, padding, align_corners = arguments
     recorder: Any = evaluator.default()
     cubic = "cubic" if recorder.opset.version >= 20 else "bicubic"
-    named = {"mode": (None, "nearest", cubic)[mode], "padding_mode": ("zeros", "border", "reflection")[padding]}
+    named: dict[str, Any] = {
+        "mode": (None, "nearest", cubic)[mode],
+        "padding_mode": ("zeros", "border", "reflection")[padding],
+    }
     result: Any = onnx_ops.GridSample(x, grid, align_corners=int(align_corners), **named)
     if mode == 0:
         result.producer().attributes.pop("mode", None)

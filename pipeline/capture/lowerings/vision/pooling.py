@@ -80,7 +80,7 @@ def _run(operator: Any, x: torch.Tensor, axes: list[tuple[Numbers, Any]], *argum
 def _windows(axes: int, x: torch.Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Any:
     kernels = per_axis(kernel, axes)
     fields = kernels, per_axis(stride, axes, kernels), per_axis(padding, axes), per_axis(dilation, axes)
-    return [_sliding(*numbers, ceil) for numbers in zip(x.shape[-axes:], *fields, strict=True)]  # type: ignore[call-arg]
+    return [_sliding(*numbers, ceil) for numbers in zip(x.shape[-axes:], *fields, strict=True)]
 
 
 def _is_plain(axes: int, x: torch.Tensor, *arguments: Any) -> bool:

@@ -46,7 +46,7 @@ def _definition(node: Node, opset: int) -> tuple[onnx.FunctionProto, dict[str, A
         [f"{side}{i}" if value.name else "" for i, value in enumerate(values)]
         for side, values in (("x", node.inputs), ("y", node.outputs))
     ]
-    proto = helper.make_node(node.op, *names)
+    proto = helper.make_node(node.op, names[0], names[1])
     proto.attribute.extend(attribute_protos(node))
     given = {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
     given |= {attribute.name: attribute for attribute in proto.attribute}

@@ -18,7 +18,7 @@ def signed_quantization(node: Node, op: Builder) -> Replacement:
     zeros = [step.input(2) for step in (node, quantize) if step]
     if quantized.dtype != np.uint8 or any(zero is None or zero.fill != 128 for zero in zeros):
         return None
-    zero = np.zeros(scale.shape, np.int8)  # type: ignore[arg-type]
+    zero = np.zeros([op.upper(size) for size in scale.shape], np.int8)
     if quantize:
         signed = op.QuantizeLinear(*quantize.inputs[:2], zero, axis=quantize.attrs.get("axis"))
     elif quantized.const is not None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from ....spatial import patches
 from ...rule import Builder, Decline, Node, Replacement, rule
-from .operands import as_length, emitter, windows_of
+from .operands import as_length, as_value, emitter, windows_of
 
 
 @rule("Col2Im")
@@ -24,7 +24,7 @@ def col2im(node: Node, op: Builder) -> Replacement:
     g = emitter(op)
     windows, lengths = windows_of(node, op, g, kernel.sizes), [as_length(op, g, size) for size in image.sizes]
     counts = [window.count(g, length) for window, length in zip(windows, lengths, strict=True)]
-    return patches.fold(g, g.term(x), lengths, windows, counts).value
+    return as_value(patches.fold(g, g.term(x), lengths, windows, counts))
 
 
 @rule("Conv", "ConvTranspose", only_if_rejected=True)
@@ -42,11 +42,11 @@ def dynamic_kernel(node: Node, op: Builder) -> Replacement:
     bias, windows = node.input(2), windows_of(node, op, g, weight.shape[2:])
     operands = g.term(x), g.term(weight), None if bias is None else g.term(bias), node.attrs.get("group", 1)
     if node.op == "Conv":
-        return patches.convolve(g, *operands, windows).value
+        return as_value(patches.convolve(g, *operands, windows))
     if "output_shape" in node.attrs or node.attrs.get("auto_pad", "NOTSET").startswith("SAME"):
         raise Decline("its padding is implied by the output's shape", "give the padding explicitly")
     extras = zip(windows, node.attrs.get("output_padding", [0] * len(windows)), strict=True)
-    return patches.convolve_transposed(g, *operands, [replace(w, after=w.after - n) for w, n in extras]).value
+    return as_value(patches.convolve_transposed(g, *operands, [replace(w, after=w.after - n) for w, n in extras]))
 
 
 @rule("ConvTranspose", only_if_rejected=True)

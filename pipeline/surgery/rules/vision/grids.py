@@ -10,7 +10,7 @@ import numpy as np
 from ....spatial import resampling
 from ....spatial.emitter import Emitter, Length, Term
 from ...rule import Builder, Node, Replacement, rule
-from .operands import as_length, emitter
+from .operands import as_length, as_value, emitter
 
 Tap = tuple[Term, Term]
 """An index along one axis for every output, and its weight."""
@@ -26,7 +26,7 @@ def affine_grid(node: Node, op: Builder) -> Replacement:
     if not isinstance(rank := size.shape[0], int):
         return None
     image: list[Length] = [g.Gather(g.term(size), axis, axis=0) for axis in range(2, rank)]
-    return resampling.affine_grid(g, g.term(theta), image, bool(node.attrs.get("align_corners"))).value
+    return as_value(resampling.affine_grid(g, g.term(theta), image, bool(node.attrs.get("align_corners"))))
 
 
 @rule("GridSample", only_if_rejected=True)
@@ -67,7 +67,7 @@ def grid_sample_taps(node: Node, op: Builder) -> Replacement:
             index = index * length + position
         weight = reduce(Term.__mul__, (weight for _, weight in neighbour))
         parts.append(g.Gather(rows, index, axis=0) * g.column(g.term(op.cast(weight.value, x.dtype))))
-    return g.Transpose(reduce(Term.__add__, parts), perm=[0, x.rank - 1, *range(1, x.rank - 1)]).value
+    return as_value(g.Transpose(reduce(Term.__add__, parts), perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
 
 
 def _taps(node: Node, g: Emitter, normalised: Term, length: Length) -> list[Tap]:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....spatial.emitter import Emitter, Length
+from ....spatial.emitter import Emitter, Length, Term
 from ....spatial.windows import Sliding
-from ...rule import Builder, Node, Size
+from ...rule import Builder, Node, Size, Value
 
 
 def emitter(op: Builder) -> Emitter:
     return Emitter(lambda operator, inputs, attributes: op.call(operator, *inputs, **attributes))
+
+
+def as_value(term: Term) -> Value:
+    value: Value = term.value
+    return value
 
 
 def as_length(op: Builder, g: Emitter, size: Size) -> Length:
@@ -31,6 +36,8 @@ def windows_of(node: Node, op: Builder, g: Emitter, kernel: Sequence[Size]) -> l
             total = op.maximum(reach - 1 - (length - 1) % strides[axis], 0)
             before = total // 2 if automatic == "SAME_UPPER" else total - total // 2
             after = total - before
-        numbers = (as_length(op, g, size) for size in (kernel[axis], strides[axis], before, after, dilations[axis]))
-        windows.append(Sliding(*numbers, ceil_mode=ceil_mode))  # type: ignore[misc]
+        size, step, first, last, spacing = (
+            as_length(op, g, n) for n in (kernel[axis], strides[axis], before, after, dilations[axis])
+        )
+        windows.append(Sliding(size, step, first, last, spacing, ceil_mode))
     return windows

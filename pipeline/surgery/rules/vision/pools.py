@@ -8,7 +8,7 @@ from ....spatial import pooling
 from ....spatial.emitter import Emitter
 from ...capabilities import rejection
 from ...rule import Builder, Decline, Node, Replacement, rule
-from .operands import as_length, emitter, windows_of
+from .operands import as_length, as_value, emitter, windows_of
 
 
 def _windows(node: Node, op: Builder, g: Emitter) -> list[pooling.Window]:
@@ -57,7 +57,7 @@ def pool_windows(node: Node, op: Builder) -> Replacement:
     if x.dtype.kind in "iu":
         return None
     if node.op == "AveragePool":
-        return pooling.average_pool(g, g.term(x), _windows(node, op, g), counts_padding).value
+        return as_value(pooling.average_pool(g, g.term(x), _windows(node, op, g), counts_padding))
     return [pooling.max_pool(g, g.term(x), _windows(node, op, g)).value, None][: len(node.outputs)]
 
 
@@ -81,8 +81,8 @@ def max_unpool(node: Node, op: Builder) -> Replacement:
     x, indices, g = node.inputs[0], node.inputs[1], emitter(op)
     if (shape := node.input(2)) is not None:
         sizes = [g.Gather(g.term(shape), axis, axis=0) for axis in range(x.rank)]
-        return pooling.max_unpool(g, g.term(x), g.term(indices), [], sizes).value
+        return as_value(pooling.max_unpool(g, g.term(x), g.term(indices), [], sizes))
     batch, channels, *counts = (as_length(op, g, size) for size in x.shape)
     windows = windows_of(node, op, g, node.attrs["kernel_shape"])
     image = [window.covered(count) for window, count in zip(windows, counts, strict=True)]
-    return pooling.max_unpool(g, g.term(x), g.term(indices), [], [batch, channels, *image]).value
+    return as_value(pooling.max_unpool(g, g.term(x), g.term(indices), [], [batch, channels, *image]))

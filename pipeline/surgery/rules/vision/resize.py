@@ -10,7 +10,7 @@ import numpy as np
 from ....spatial import resampling
 from ....spatial.emitter import Emitter, Length, Term
 from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
-from .operands import as_length, emitter
+from .operands import as_length, as_value, emitter
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def resize_taps(node: Node, op: Builder) -> Replacement:
         result = resampling.interpolate(
             g, result, axis.index, sources, kernel, stretch, node.attrs.get("exclude_outside", 0)
         )
-    return result.value
+    return as_value(result)
 
 
 def _listed_axes(node: Node) -> list[int]:
