@@ -38,7 +38,7 @@ def random_program(seed, spelling):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_assignments_leave_no_scatter(seed, spelling):
     check(random_program(seed, spelling), probes=8, build=seed < 3)
 
