@@ -5,7 +5,7 @@ model:
 inputs:
   image: {shape: [batch, height, width, 3], dtype: uint8, range: [0, 255]}
 dims:
-  batch: {min: 1, opt: 1, max: 2}
+  batch: {min: 1, opt: 1, max: 4}
   height: {min: 160, opt: 224, max: 320}
   width: {min: 160, opt: 224, max: 320}
 outputs: [logits]

@@ -45,6 +45,8 @@ class DataSettings(Section):
     """Positional arguments of the factory."""
     kwargs: dict[str, Any] = Field(default_factory=dict)
     """Keyword arguments of the factory."""
+    allow_nan: bool = False
+    """Lets the data hold NaN, for a model that masks it."""
     images: Annotated[dict[str, PathText], BeforeValidator(_by_input)] = Field(default_factory=dict)
     """A folder or glob of images. With several inputs, a mapping from each input's name to its own."""
     resize: ImageSize = ()

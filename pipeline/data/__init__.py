@@ -24,7 +24,7 @@ def batches(config: Config) -> Iterator[Feed]:
         if config.data.factory:
             yield from factory_batches(config)
         elif files := array_files(config):
-            yield from array_batches(files, config.profile)
+            yield from array_batches(files, config.profile, config.data.allow_nan)
         else:
             yield from image_batches(config)
     except BadData as fault:

@@ -49,11 +49,12 @@ class _StoredArray:
         return values.reshape(shape, order="F" if self._fortran_order else "C")
 
 
-def array_batches(files: list[Path], profile: Profile) -> Iterator[Feed]:
+def array_batches(files: list[Path], profile: Profile, allow_nan: bool) -> Iterator[Feed]:
     for path in files:
         try:
             with ExitStack() as opened:
-                yield from calls(_open(path, [spec.name for spec in profile.inputs], opened), profile, path.name)
+                arrays = _open(path, [spec.name for spec in profile.inputs], opened)
+                yield from calls(arrays, profile, path.name, allow_nan)
         except _UNREADABLE as error:
             raise BadData(f"{path.name} cannot be read: {error}", "write or copy the file again") from None
 

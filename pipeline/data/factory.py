@@ -64,7 +64,8 @@ def factory_batches(config: Config) -> Iterator[Feed]:
                 raise BadData(f"{name} yielded no batches")
             return
         source = f"batch {number} of {name}"
-        yield from calls(_named(item, [spec.name for spec in config.profile.inputs], source), config.profile, source)
+        arrays = _named(item, [spec.name for spec in config.profile.inputs], source)
+        yield from calls(arrays, config.profile, source, config.data.allow_nan)
 
 
 def _named(item: Any, names: list[str], source: str) -> Feed:

@@ -36,7 +36,7 @@ def allowed_sizes(size: int | str, profile: Profile) -> Sequence[int]:
     return sorted({evaluate(size, profile.corner(corner)) for corner in ("min", "opt", "max")})
 
 
-def calls(arrays: Mapping[str, Rows], profile: Profile, source: str) -> Iterator[Feed]:
+def calls(arrays: Mapping[str, Rows], profile: Profile, source: str, allow_nan: bool = False) -> Iterator[Feed]:
     """One call where the arrays are exactly that, else as many as their first axes hold."""
     for rows in _selections({name: array.shape for name, array in arrays.items()}, profile, source):
         feed = {spec.name: np.asarray(arrays[spec.name][rows.get(spec.name, ...)]) for spec in profile.inputs}
@@ -45,7 +45,7 @@ def calls(arrays: Mapping[str, Rows], profile: Profile, source: str) -> Iterator
         }
         if profile.sizes_of({name: array.shape for name, array in feed.items()}) is None:
             raise _misfit(arrays, feed, profile, source)
-        yield {spec.name: _typed(feed[spec.name], spec, source) for spec in profile.inputs}
+        yield {spec.name: _typed(feed[spec.name], spec, source, allow_nan) for spec in profile.inputs}
 
 
 def _selections(shapes: dict[str, tuple[int, ...]], profile: Profile, source: str) -> Iterator[dict[str, int | slice]]:
@@ -122,15 +122,15 @@ def _misfit(arrays: Mapping[str, Rows], feed: Feed, profile: Profile, source: st
     return BadData(f"the arrays in {source} disagree about a dimension that they share: {shapes}")
 
 
-def _typed(array: Array, spec: TensorSpec, source: str) -> Array:
+def _typed(array: Array, spec: TensorSpec, source: str, allow_nan: bool) -> Array:
     subject, dtype = f"`{spec.name}` in {source}", np.dtype(spec.dtype)
     if array.dtype == np.dtype("V2") or array.dtype.name == "bfloat16":
         # The .npy format holds bfloat16 as raw bytes.
         array = array.view("bfloat16").astype(np.float32)
     if array.dtype.kind not in "biuf":
         raise BadData(f"{subject} holds {array.dtype.name} values, but the input is {spec.dtype}")
-    if array.dtype.kind == "f" and np.isnan(array).any():
-        raise BadData(f"{subject} holds NaN")
+    if not allow_nan and array.dtype.kind == "f" and np.isnan(array).any():
+        raise BadData(f"{subject} holds NaN", "if the model expects that, add `allow_nan: true` under `data`")
     with np.errstate(all="ignore"):
         typed = np.array(array, dtype, order="C")
     lost = np.isinf(typed) & ~np.isinf(array) if "float" in spec.dtype else typed != array

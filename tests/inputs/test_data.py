@@ -91,6 +91,12 @@ def test_arrays_that_do_not_fit(repo, arrays, inputs, said):
     assert said in refusal(read, repo, "d.npz", inputs)
 
 
+def test_nan_can_be_allowed(repo):
+    np.savez(repo / "d.npz", x=[[1, np.nan, 2, 3]])
+    (feed,) = read(repo, {"files": "d.npz", "allow_nan": True})
+    assert np.isnan(feed["x"]).tolist() == [[False, True, False, False]]
+
+
 def test_files_that_cannot_be_read(repo):
     np.savez(repo / "d.npz", x=rows(8))
     whole = (repo / "d.npz").read_bytes()

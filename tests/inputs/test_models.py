@@ -69,6 +69,24 @@ def test_a_trainer_s_file_with_two_halved_modules(repo):
     assert torch.equal(from_file(repo, "m.pt", trust=True, weights_key="ema")(X), net(2).half().float().eval()(X))
 
 
+def test_a_factory_s_half_model_is_widened_before_its_weights_load(repo):
+    torch.save(net()[0].state_dict(), repo / "w.pth")
+    loaded = from_code(repo, "import torch\ndef make(): return torch.nn.Linear(4, 3).bfloat16()", weights="w.pth")
+    assert torch.equal(loaded.model(X), net()[0](X))
+    assert "precision: bf16" in loaded.warnings[0].help
+
+
+def test_a_model_that_casts_to_half_itself_is_left_alone(repo):
+    code = """
+        import torch
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return super().forward(x.half())
+        make = Net(4, 3).half()
+    """
+    assert from_code(repo, code).model(X).dtype == torch.float16
+
+
 def test_a_state_dict_is_not_a_model_file(repo):
     torch.save(net().state_dict(), repo / "m.pt")
     assert "holds weights alone" in refusal(from_file, repo, "m.pt", trust=True)

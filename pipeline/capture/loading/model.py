@@ -23,6 +23,8 @@ from .no_gpu import without_gpu
 from .random_start import RandomStart
 from .weights import load_weights
 
+_HALF_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -47,11 +49,12 @@ def load_model(config: Config) -> LoadedModel:
                 raise InputError(Diagnostic(message, config.where("model", "weights")))
             return LoadedModel(model, tuple(warnings))
         model = _unwrapped(model)
+        widened = _widen(model, config)
         if settings.weights:
             warnings = load_weights(model, config)
         with running("putting the model in eval mode", config.folder, config.where("model")):
             _settle(model, config)
-    return LoadedModel(model, tuple(warnings))
+    return LoadedModel(model, (*warnings, *widened))
 
 
 def _from_factory(config: Config) -> tuple[Model, list[Diagnostic]]:
@@ -126,6 +129,25 @@ def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
         for name, child in list(model._modules.items()):
             model._modules[name] = child if child is None else _unwrapped(child)
     return model
+
+
+def _widen(model: torch.nn.Module, config: Config) -> list[Diagnostic]:
+    """Models are stored in 16 bits to save space. The reference is float32, and `precision` sets the engine's type."""
+    types = {parameter.dtype for parameter in model.parameters() if parameter.ndim > 1} & _HALF_TYPES.keys()
+    if not types or _casts_to_half(model) or any("float16" in spec.dtype for spec in config.profile.inputs):
+        return []
+    model.float()
+    name = min(_HALF_TYPES[dtype] for dtype in types)
+    message = f"the model's weights are {name}, and were converted to float32 for the export"
+    return [Diagnostic(message, config.where("model"), help=f"`precision: {name}` gives an engine in that type")]
+
+
+def _casts_to_half(model: torch.nn.Module) -> bool:
+    def names(module: torch.nn.Module) -> tuple[str, ...]:
+        return getattr(getattr(vars(type(module)).get("forward"), "__code__", None), "co_names", ())
+
+    # Library layers name float16 only to test for it.
+    return "float16" in names(model) or any("half" in names(module) for module in model.modules())
 
 
 def _settle(model: torch.nn.Module, config: Config) -> None:

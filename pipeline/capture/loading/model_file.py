@@ -28,10 +28,7 @@ def open_model(file: ModelFile, config: Config) -> Model:
             return _checked_onnx(file)
         if kind == "pt2":
             return _exported_program(file, config.model.trust)
-        module = _torchscript(file) if kind == "torchscript" else _pickled_module(file, kind, config)
-    # Trainers halve a model to save space. The declared inputs say which type it is to run in.
-    halved = {parameter.dtype for parameter in module.parameters()} & {torch.float16, torch.bfloat16}
-    return module.float() if halved and not any("float16" in s.dtype for s in config.profile.inputs) else module
+        return _torchscript(file) if kind == "torchscript" else _pickled_module(file, kind, config)
 
 
 def _torchscript(file: ModelFile) -> torch.nn.Module:
