@@ -60,10 +60,17 @@ def ssd():
 
 DETECTORS = {
     "retinanet": lambda: detection.RetinaNet(
-        pyramid(), 3, 64, 128, anchor_generator=anchors(), score_thresh=0.01, topk_candidates=200
+        pyramid(), 3, 64, 128, anchor_generator=anchors(), score_thresh=0.01, topk_candidates=200, detections_per_img=12
     ),
     "fcos": lambda: detection.FCOS(
-        pyramid(), 3, 64, 128, anchor_generator=anchors((1.0,)), score_thresh=0.1, topk_candidates=20
+        pyramid(),
+        3,
+        64,
+        128,
+        anchor_generator=anchors((1.0,)),
+        score_thresh=0.1,
+        topk_candidates=20,
+        detections_per_img=12,
     ),
     "ssd": ssd,
     "faster": lambda: two_stages(detection.FasterRCNN, num_classes=3),
@@ -85,7 +92,7 @@ DETECTORS = {
 
 
 def detector(name):
-    """The default weights give every anchor nearly the same score."""
+    """The default weights give every anchor nearly the same score. So do these, past the first dozen detections."""
     torch.manual_seed(0)
     model = DETECTORS[name]().eval()
     for module in model.modules():

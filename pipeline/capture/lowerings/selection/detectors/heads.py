@@ -20,11 +20,6 @@ _COUNTS: Any = WeakIdKeyDictionary()
 """The number of real rows in the boxes that pass, uncut, through `RoIHeads.forward`."""
 
 
-def _sigmoid(logits: Tensor) -> Tensor:
-    """ONNX Runtime's Sigmoid has a fixed absolute error, which is enough to reorder low scores."""
-    return (1 + (-logits).exp()).reciprocal()
-
-
 def _detections(self: Any, boxes: Tensor, scores: Tensor, labels: Tensor) -> dict[str, Tensor]:
     kept, count = survivors(boxes, scores, labels, scores > self.score_thresh, self.nms_thresh, self.detections_per_img)
     return cut_all({"boxes": boxes[kept], "scores": scores[kept], "labels": labels[kept]}, count)
@@ -53,13 +48,13 @@ def _dense(
 
 
 def retinanet(self: Any, head_outputs: Levels, anchors: Any, image_shapes: Sizes) -> Detections:
-    scores = [_sigmoid(logits) for logits in head_outputs["cls_logits"]]
+    scores = [logits.sigmoid() for logits in head_outputs["cls_logits"]]
     return _dense(self, scores, head_outputs["bbox_regression"], anchors, image_shapes, self.box_coder.decode_single)
 
 
 def fcos(self: Any, head_outputs: Levels, anchors: Any, image_shapes: Sizes) -> Detections:
     pairs = zip(head_outputs["cls_logits"], head_outputs["bbox_ctrness"], strict=True)
-    scores = [(_sigmoid(logits) * _sigmoid(centredness)).sqrt() for logits, centredness in pairs]
+    scores = [(logits.sigmoid() * centredness.sigmoid()).sqrt() for logits, centredness in pairs]
     return _dense(self, scores, head_outputs["bbox_regression"], anchors, image_shapes, self.box_coder.decode)
 
 
@@ -86,7 +81,7 @@ def proposals(
     logits, chosen, levels = (torch.cat(parts, 1) for parts in zip(*picks, strict=True))
     all_boxes, all_scores = [], []
     for image, size in enumerate(image_shapes):
-        boxes, scores = clip(proposals[image][chosen[image]], size), _sigmoid(logits[image])
+        boxes, scores = clip(proposals[image][chosen[image]], size), logits[image].sigmoid()
         real = (logits[image] > -torch.inf) & is_large(boxes, self.min_size) & (scores >= self.score_thresh)
         kept, count = survivors(boxes, scores, levels[image], real, self.nms_thresh, self.post_nms_top_n())
         all_boxes.append(cut(boxes[kept], count))
