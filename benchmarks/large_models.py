@@ -20,10 +20,13 @@ import torch
 from torch import nn
 
 def wide(layers):
-    return nn.Sequential(*(part for _ in range(layers) for part in (nn.Linear({WIDTH}, {WIDTH}), nn.LayerNorm({WIDTH}))))
+    blocks = (nn.Sequential(nn.Linear({WIDTH}, {WIDTH}), nn.LayerNorm({WIDTH})) for _ in range(layers))
+    return nn.Sequential(*blocks)
 
 def convolutional():
-    return nn.Sequential(nn.Conv2d(3, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 4, 1))
+    return nn.Sequential(
+        nn.Conv2d(3, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 32, 3, 2, 1), nn.ReLU(), nn.Conv2d(32, 4, 1)
+    )
 """
 
 

@@ -19,7 +19,12 @@ DTYPE_ALIASES = {
     **dict.fromkeys(("half", "fp16", "f16"), "float16"),
     **dict.fromkeys(("double", "fp64", "f64"), "float64"),
     **dict.fromkeys(("long", "i64"), "int64"),
-    "bf16": "bfloat16", "i32": "int32", "short": "int16", "byte": "uint8", "u8": "uint8", "boolean": "bool",
+    "bf16": "bfloat16",
+    "i32": "int32",
+    "short": "int16",
+    "byte": "uint8",
+    "u8": "uint8",
+    "boolean": "bool",
 }
 _INTEGER_BOUNDS = {f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)}
 _INTEGER_BOUNDS |= {"uint8": (0, 255), "bool": (0, 1)}
