@@ -19,9 +19,11 @@ from ..onnx_files import data_file
 from ..probes import Feed
 from ..progress import note
 from .graphs.interface import write
+from .near_ties import differ_only_at_near_ties
 from .probing import Probe, ProbeSet
 
-_REDRAWS = 3
+_REDRAWS = 12
+_NUDGES = 3
 _NUDGE = 4e-7
 """A few units in the last place of a float32."""
 
@@ -30,6 +32,7 @@ _NUDGE = 4e-7
 class Failure:
     probe: Probe
     problem: str
+    tied: bool = False
 
 
 class Candidate:
@@ -54,10 +57,13 @@ class Candidate:
         return self.results[probe]
 
     def failures(self, probes: Iterable[Probe], source: ProbeSet) -> list[Failure]:
-        found = []
+        found: list[Failure] = []
         for probe in [probe for probe in probes if probe.outputs]:
-            if self.compare(probe).problem and not self._was_a_tie(probe, source):
-                found.append(Failure(probe, self.compare(probe).problem or ""))
+            if problem := self.compare(probe).problem:
+                tied = self._is_tied(probe, source)
+                # One failure settles the matter, so the probes after it are not drawn again.
+                if found or not (tied and self._redrawn(probe, source)):
+                    found.append(Failure(probe, problem, tied))
         return found
 
     def gives_shapes_of(self, probe: Probe) -> bool:
@@ -79,26 +85,31 @@ class Candidate:
         for file in self.path.parent.iterdir():
             os.replace(file, self._destination.with_name(file.name))
 
-    def _was_a_tie(self, probe: Probe, source: ProbeSet) -> bool:
-        """Replace random values that fall on a near tie, as in a sort, where PyTorch does not agree with itself."""
-        if probe.origin == "data" or not self.compare(probe).output:
+    def _is_tied(self, probe: Probe, source: ProbeSet) -> bool:
+        """Whether the values fall on a near tie, as in a sort, which rounding decides."""
+        if not probe.outputs or not self.compare(probe).output:
             return False
-        current = probe
-        for _ in range(_REDRAWS):
-            if not _is_unstable(current, source):
-                return False
-            current = source.call(probe.sizes, source.random(probe.sizes), "random")
-            if current.outputs and not self.compare(current).problem:
-                probe.inputs, probe.outputs, probe.origin = current.inputs, current.outputs, current.origin
-                self.results[probe] = self.results.pop(current)
+        return differ_only_at_near_ties(self.run(probe.inputs), probe.outputs) or _is_unstable(probe, source)
+
+    def _redrawn(self, probe: Probe, source: ProbeSet) -> bool:
+        """Give a probe other random values, until they meet no tie. True if the graph is right on those."""
+        for _ in range(0 if probe.origin == "data" else _REDRAWS):
+            fresh = source.call(probe.sizes, source.random(probe.sizes), "random")
+            if fresh.outputs and not self.compare(fresh).problem:
+                probe.inputs, probe.outputs, probe.origin = fresh.inputs, fresh.outputs, fresh.origin
+                self.results[probe] = self.results.pop(fresh)
                 source.redrawn += 1
                 return True
+            tied = self._is_tied(fresh, source)
+            self.results.pop(fresh, None)
+            if not tied:
+                break
         return False
 
 
 def _is_unstable(probe: Probe, source: ProbeSet) -> bool:
     generator = np.random.default_rng(0)
-    for _ in range(_REDRAWS if probe.outputs else 0):
+    for _ in range(_NUDGES):
         nudged = {
             name: np.asarray(x * (1 + _NUDGE * generator.choice([-1, 1], x.shape)), x.dtype)
             if x.dtype.kind == "f"

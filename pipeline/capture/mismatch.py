@@ -22,6 +22,12 @@ def explain_mismatch(model: ir.Model, failures: list[Failure], subject: Subject)
     if "NOT_IMPLEMENTED" in first.problem:
         message = "ONNX Runtime cannot compute this line in its type, so there is nothing to check an engine against"
         return Diagnostic(message, where, (first.problem,), "compute it in float32, and choose a `precision` instead")
+    if any(failure.tied for failure in failures) and not _is_random(subject, first):
+        notes.append("rounding alone changes the result here, as when scores nearly tie in a sort or at a threshold")
+        advice = "use trained weights and real `data`, keep fewer results, or return them before the sort"
+        return Diagnostic(
+            f"the graph cannot be shown to match PyTorch at {first.probe.label}", where, tuple(notes), advice
+        )
     if _is_random(subject, first):
         message = "the model gives other results for the same input, so no engine can be checked against it"
         advice = "make the noise an input, or switch it off in eval mode (F.dropout needs training=self.training)"

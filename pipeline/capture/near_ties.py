@@ -1,4 +1,4 @@
-"""Detections whose scores lie closer together than two runtimes agree may come out in either order."""
+"""Tells when detections differ only in order, among scores that lie closer together than two runtimes agree."""
 
 from __future__ import annotations
 
@@ -6,13 +6,22 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from .probes import Array
+from ..compare import compare_arrays
+from ..probes import Array
 
 LARGEST_SCORE_ERROR = 1e-4
 """Of the best score. Scores that differ by more are wrong, and excuse nothing."""
 
 
-def reorderings(name: str, got: Mapping[str, Array], want: Mapping[str, Array]) -> Iterator[Array]:
+def differ_only_at_near_ties(got: Mapping[str, Array], want: Mapping[str, Array]) -> bool:
+    """Such a probe is no evidence either way. It never counts as passed: other values are drawn for it."""
+    return all(
+        any(not compare_arrays(rows, expected).problem for rows in (got[name], *_reorderings(name, got, want)))
+        for name, expected in want.items()
+    )
+
+
+def _reorderings(name: str, got: Mapping[str, Array], want: Mapping[str, Array]) -> Iterator[Array]:
     """`got[name]` with its rows in the reference's order among near ties, for each output that may be its scores."""
     rows, expected = got[name], want[name]
     for key, scores in want.items():
