@@ -54,7 +54,7 @@ def frozen_sizes(guards: Sequence[Guard], space: SizeSpace, example: Sizes) -> C
                 f"this line freezes a dynamic size: the graph would be right only where {_listed(group)}",
                 group[0].source,
                 (_wrong_at(group, space, example),),
-                _advice(edit, group, space, example),
+                f"{edit}; or write a number for {_names(group)} in the input's shape",
             )
             for group in _by_line(guards)
         )
@@ -85,6 +85,10 @@ def _by_line(guards: Iterable[Guard]) -> list[list[Guard]]:
 
 def _listed(guards: Sequence[Guard]) -> str:
     return " and ".join(dict.fromkeys(str(guard.condition) for guard in guards))
+
+
+def _names(guards: Sequence[Guard]) -> str:
+    return " and ".join(sorted({name for guard in guards for name in guard.condition.names}))
 
 
 def _wrong_at(guards: Sequence[Guard], space: SizeSpace, example: Sizes) -> str:

@@ -102,7 +102,7 @@ def _divide(a: Any, b: Any) -> Pair:
     if is_complex(a):
         result: Pair = paired(a) / b
         return result
-    result: Pair = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
+    result = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
     return result
 
 
