@@ -48,7 +48,7 @@ class Coverage:
     unreached: list[Trace] = field(default_factory=list)
     """Sides of branches on values that no probe took."""
     all_run: list[Case] = field(default_factory=list)
-    """The cases, when they had to be joined so that every one runs on every call."""
+    """The cases, when each had to be a whole copy of the model."""
     _candidates: dict[Variant, Candidate] = field(default_factory=dict)
     _path_finders: dict[Variant, Candidate] = field(default_factory=dict)
     _guard_probes: int = 0
@@ -61,17 +61,24 @@ class Coverage:
         cases = self._cases()
         if len(cases) == 1:
             return self._candidate(cases[0].variant)
-        shapes = None if all(self._has_shape_everywhere(case.variant) for case in cases) else self._output_shapes()
-        self.all_run = cases if shapes else []
-        return self.candidate_for(self.composer.joined(cases, shapes))
+        shapes = self._output_shapes()
+        if shapes and not all(self._has_shape_everywhere(case.variant, shapes) for case in cases):
+            self.all_run = cases
+        return self.candidate_for(self.composer.joined(cases, shapes, gated=bool(self.all_run)))
 
-    def _has_shape_everywhere(self, variant: Variant) -> bool:
-        """Whether it gives outputs of the right shape at the other variants' sizes too, as an If needs."""
+    def _has_shape_everywhere(self, variant: Variant, shapes: list[list[Formula]]) -> bool:
+        """Whether it gives outputs of the right shape at the other variants' sizes too, as Where needs."""
         candidate = self._candidate(variant)
-        # A failed equality may have put a constant in a shape, which no probe need happen to meet.
-        equalities = (guard.condition for guard in variant.guards if guard.condition.op == "==")
-        if candidate.has("Reshape") and not all(map(self.space.always, equalities)):
-            return False
+        if any(array.dtype == bool for array in self.probes.answered[0].outputs.values()):
+            return False  # ONNX Runtime has no Where for booleans
+        if not any(guard.condition.op == "==" and not self.space.always(guard.condition) for guard in variant.guards):
+            pairs = zip(variant.output_formulas(), shapes, strict=True)
+            sizes = [pair for own, wanted in pairs for pair in zip(own, wanted, strict=False)]
+            return all(self.space.always(apply("==", *pair)) for pair in sizes) and self._runs_on_probes(candidate)
+        # A pinned size is a number in the formulas, but in the graph only where a Reshape holds it.
+        return not candidate.has("Reshape") and self._runs_on_probes(candidate)
+
+    def _runs_on_probes(self, candidate: Candidate) -> bool:
         return all(map(candidate.gives_shapes_of, self.probes.answered))
 
     def _output_shapes(self) -> list[list[Formula]] | None:
@@ -208,5 +215,5 @@ class Coverage:
             smallest = min([variant.example, *known], key=lambda sizes: feed_bytes(self.space.profile, sizes))
             condition = any_of(map(self.regions.domain, own))
             cases.append(Case(condition, variant, next(filter(None, lines), None), smallest))
-        # TensorRT-RTX cannot nest choices, so the last case always runs: it should be the one for the usual size.
+        # TensorRT-RTX cannot nest choices, so the last case always runs: it should be the usual one.
         return sorted(cases, key=lambda case: bool(case.condition.at(self.space.profile.corner("opt"))))

@@ -83,7 +83,7 @@ def test_what_follows_a_branch_is_not_duplicated():
             return self.tail(self.first(x) if x.shape[0] > 9 else x.flip(1))
 
     result = convert(Net(), ROWS, {"n": (1, 4, 20)})
-    assert result.ops["Relu"] == 1
+    assert (result.ops["Relu"], result.ops["If"]) == (1, 0)
     result.assert_right_at({"n": 9}, {"n": 10})
 
 

@@ -57,12 +57,17 @@ class Composer:
             return self._finished(like.clone(), names)
         return self._finished(assemble(self._paths_joined(variant.traces, 0, self._outputs), like), names)
 
-    def joined(self, cases: Sequence[Case], gated_to: list[list[Formula]] | None) -> ir.Model:
-        """The cases divide the profile. Given the outputs' shapes, they are gated rather than chosen by If."""
+    def joined(self, cases: Sequence[Case], shapes: list[list[Formula]] | None, gated: bool) -> ir.Model:
+        """The cases divide the profile. `shapes` are the outputs', unless one depends on values.
+
+        An If on a size can build on TensorRT-RTX and then fail to run, so there is one only where nothing else works.
+        """
         like, where = self.translate(cases[0].variant.traces[0]), cases[0].source
         build = TermBuilder(self._terms, self._space, like.graph.inputs, where)
         try:
-            outputs = self._gated(cases, gated_to, build) if gated_to else self._nested(cases, build)
+            outputs = (
+                self._gated(cases, shapes, build) if shapes and gated else self._nested(cases, build, bool(shapes))
+            )
         except (NoIntegerForm, KeyError):
             message = f"this branch depends on {cases[0].condition}, which a graph cannot compute exactly"
             raise ConversionError(Diagnostic(message, where, help="compare integers, or narrow `dims`")) from None
@@ -78,11 +83,11 @@ class Composer:
         )
         return self._finished(assemble(outputs[:1], like), ["path"])
 
-    def _nested(self, cases: Sequence[Case], build: TermBuilder) -> list[Term]:
+    def _nested(self, cases: Sequence[Case], build: TermBuilder, run_both: bool) -> list[Term]:
         outputs = self._paths_joined(cases[-1].variant.traces, 0, self._outputs)
         for case in reversed(cases[:-1]):
             then = self._paths_joined(case.variant.traces, 0, self._outputs)
-            outputs = join(self._terms, build.formula(case.condition), then, outputs, case.source)
+            outputs = join(self._terms, build.formula(case.condition), then, outputs, case.source, run_both)
         return outputs
 
     def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: TermBuilder) -> list[Term]:

@@ -18,16 +18,24 @@ _ELEMENTWISE = frozenset(
 
 
 def join(
-    terms: Terms, condition: Term, then: Sequence[Term], other: Sequence[Term], at: SourceLine | None
+    terms: Terms,
+    condition: Term,
+    then: Sequence[Term],
+    other: Sequence[Term],
+    at: SourceLine | None,
+    run_both: bool = False,
 ) -> list[Term]:
-    """Outputs that are `then` where the condition holds, and `other` elsewhere."""
+    """Outputs that are `then` where the condition holds, and `other` elsewhere.
+
+    `run_both` chooses by Where, which needs both sides to run at every size and give outputs of one shape.
+    """
     require_alike(then, other, at)
     outputs = list(zip(then, other, strict=True))
     differing, tail = _split_off_tail(outputs)
     if not all(_same_shape(*pair) and pair[0].original.dtype.is_floating_point() for pair in differing):
         # What follows could only learn its sizes from the choice, which TensorRT does not take.
         differing, tail = list(dict.fromkeys(pair for pair in outputs if pair[0] is not pair[1])), []
-    joined = dict(zip(differing, _choose(terms, condition, differing, at), strict=True))
+    joined = dict(zip(differing, _choose(terms, condition, differing, at, run_both), strict=True))
     for left, right in sorted(tail, key=lambda pair: pair[0].serial):
         pairs = zip(left.operands, right.operands, strict=True)
         operands = [joined[a, b] if a and b and a is not b else a for a, b in pairs]
@@ -96,12 +104,12 @@ def _split_off_tail(outputs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
         inside |= {term for pair in tail for term in pair if term.kind == "pick" and term.operands[0] in inside}
 
 
-def _choose(terms: Terms, condition: Term, pairs: list[Pair], at: SourceLine | None) -> list[Term]:
+def _choose(terms: Terms, condition: Term, pairs: list[Pair], at: SourceLine | None, run_both: bool) -> list[Term]:
     metadata = {provenance.SOURCE_KEY: provenance.encode(at)} if at else {}
     sides = [reachable(pair[side] for pair in pairs) for side in (0, 1)]
     cheap = all(term.original.op_type in _ELEMENTWISE for term in sides[0] ^ sides[1] if term.kind == "node")
     flat = not any(term.kind == "choice" for term in sides[0] ^ sides[1])
-    if cheap and flat and all(_same_shape(*pair) and _is_float(pair[0]) for pair in pairs):
+    if run_both or (cheap and flat and all(_same_shape(*pair) and _is_float(pair[0]) for pair in pairs)):
         where = ir.node("Where", [], metadata_props=metadata)
         makers = [(terms.make("node", ("", "Where", (), 1), [condition, *pair], where), 0) for pair in pairs]
     else:
