@@ -97,7 +97,7 @@ def test_an_if_inside_an_if():
                         else_branch = f () => (float[n] q) { q = Abs (x) }>
         }>
     }"""
-    assert fixed(graph, DIMS, build=True).fired["open-if"] == 1
+    assert fixed(graph, DIMS, build=True, disable=["if-to-where"]).fired["open-if"] == 1
     assert not fixed(graph, DIMS, target="tensorrt").fired["open-if"]
 
 

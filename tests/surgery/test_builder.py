@@ -53,7 +53,7 @@ def test_branches_and_loops_know_their_sizes(with_rule):
         return op.Div(total, h)
 
     with_rule(rewrite)
-    result = fixed(RELU, DIMS, build=True)
+    result = fixed(RELU, DIMS, build=True, disable=["if-to-where"])
     assert result.ops["If"] == result.ops["Loop"] == 1
 
 

@@ -100,7 +100,8 @@ IF = """If(c) <then_branch = t() => (float[] p) { i = Identity(x) p = Neg(i) },
 
 @pytest.mark.parametrize(("limit", "left"), [(8, {"Abs"}), (65, {"Neg"}), (20, {"If", "Neg", "Abs", "Shape", "Less"})])
 def test_an_if_is_inlined_only_when_the_profile_decides_it(limit, left):
-    result = simplified(f"s = Shape<start=2>(x) c = Less(s, limit) y = {IF}", constants={"limit": [limit]})
+    nodes = f"s = Shape<start=2>(x) c = Less(s, limit) y = {IF}"
+    result = simplified(nodes, constants={"limit": [limit]}, disable=["if-to-where"])
     assert set(result.ops) == left
 
 

@@ -8,6 +8,7 @@ from .definitions import expand_definition
 from .einsum import plain_einsum
 from .float64 import float64
 from .high_rank import high_rank
+from .if_to_where import if_to_where
 from .long_cumsum import long_cumsum
 from .narrow_integers import hoist_narrow_casts, narrow_casts, narrow_integers
 from .operand_types import integer_matmul, integer_pow, operand_types
@@ -40,4 +41,5 @@ RULES: tuple[Rule, ...] = (
     long_cumsum,
     eye_like,
     equal_branch_shapes,
+    if_to_where,
 )
