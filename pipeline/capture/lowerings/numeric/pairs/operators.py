@@ -99,10 +99,11 @@ def _multiply(a: Any, b: Any) -> Any:
 
 
 def _divide(a: Any, b: Any) -> Pair:
+    result: Pair
     if is_complex(a):
-        result: Pair = paired(a) / b
-        return result
-    result = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
+        result = paired(a) / b
+    else:
+        result = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
     return result
 
 
