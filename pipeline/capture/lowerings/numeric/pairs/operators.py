@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.utils import _pytree as pytree
@@ -99,12 +99,9 @@ def _multiply(a: Any, b: Any) -> Any:
 
 
 def _divide(a: Any, b: Any) -> Pair:
-    result: Pair
     if is_complex(a):
-        result = paired(a) / b
-    else:
-        result = b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a
-    return result
+        return cast(Pair, paired(a) / b)
+    return cast(Pair, b.reciprocal() * a if isinstance(b, Pair) else paired(1 / b) * a)
 
 
 def _equal(a: Any, b: Any) -> Any:
