@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 import onnx_ir as ir
@@ -15,7 +14,7 @@ from ..probes import feed_bytes
 from ..profile import Sizes
 from .candidate import Candidate, Failure
 from .graphs.composer import Case, Composer
-from .probing import Probe, ProbeSet, extreme_feeds
+from .probing import Probe, ProbeSet, extreme_feeds, magnified_feeds
 from .refusals import too_many_regions
 from .regions import Region, Regions, not_one
 from .sizes.formula import Formula, all_of, any_of, apply, negation, size
@@ -121,7 +120,7 @@ class Coverage:
         inside = [probe for probe in self._inside(region) if probe.outputs]
         if not inside or self._failures(variant, region):
             return False
-        feeds = islice(extreme_feeds(inside[0].inputs), 2, 3)
+        feeds = magnified_feeds(inside[0].inputs)
         wider = [self.probes.call(inside[0].sizes, feed, "stress") for feed in feeds]
         return not any(probe.outputs and self._candidate(variant).compare(probe).problem for probe in wider)
 

@@ -164,6 +164,13 @@ def _same(left: Feed, right: Feed) -> bool:
     return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
 
 
+def magnified_feeds(feed: Feed) -> Iterator[Feed]:
+    """The floats scaled up, until they pass the limit of any clamp or threshold that the usual range stays within."""
+    for scale in (32, 1e4):
+        with np.errstate(over="ignore"):
+            yield {name: np.asarray(x * scale, x.dtype) if "float" in x.dtype.name else x for name, x in feed.items()}
+
+
 def extreme_feeds(feed: Feed) -> Iterator[Feed]:
     """Other values of the same shapes, mildest first. Integers keep to their range, since they are often indices."""
     floats: list[Callable[[np.ndarray], np.ndarray]] = [

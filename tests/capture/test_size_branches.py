@@ -232,3 +232,11 @@ def test_one_variant_serves_several_rare_sizes():
     result = exported(module_of(listed), ROWS, {"n": (2, 3, 90)})
     assert result.export.evidence["variants"] == 2
     result.assert_right_at({"n": 17}, {"n": 55}, {"n": 56})
+
+
+def test_sides_that_differ_only_on_large_values_are_both_kept():
+    def limits(x):
+        return x.clamp(max=200 if x.shape[0] == 7 else 100)
+
+    result = exported(module_of(limits), ROWS, {"n": (1, 2, 40)})
+    result.assert_right_at(*({"x": np.full((n, 3), 150, np.float32)} for n in (6, 7)))
