@@ -15,7 +15,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from .pipeline.report.publish import Publisher
-    from .pipeline.result import Command
+    from .pipeline.report.result import Command
 
 app = typer.Typer(
     add_completion=False,
@@ -64,8 +64,8 @@ def _root(
 @contextmanager
 def _reporting(**settings: Any) -> Iterator["Publisher"]:
     """Turns every failure into a message and an exit code."""
-    from .pipeline.failures import explain_failure
     from .pipeline.report.publish import Publisher
+    from .pipeline.runner.failures import explain_failure
 
     publisher = Publisher(**settings)
     try:
@@ -86,9 +86,9 @@ def _convert(command: "Command", targets: list[Path], given: dict[str, Any], job
     """`given` holds the options that all five commands share."""
     reports = {"json": given["as_json"], **{name: given[name] for name in ("junit", "verbose", "quiet")}}
     with _reporting(command=command, **reports) as publisher:
-        from .pipeline.api import named_precisions
-        from .pipeline.commands import execute_all
-        from .pipeline.job import Options
+        from .pipeline.runner.api import named_precisions
+        from .pipeline.runner.commands import execute_all
+        from .pipeline.runner.job import Options
 
         words = [*(given["precision"] or ()), *(name for name in ("fp16", "int8") if given[name])]
         with publisher.watching() as (progress, supervision):
@@ -171,11 +171,13 @@ def init(
 ) -> None:
     """Write a commented config for a model."""
     with _reporting(verbose=verbose) as publisher:
-        from .pipeline.child import call_apart
+        from .pipeline.runner.worker import call_apart
 
         options = {"weights": weights, "shapes": shape or (), "kwargs": kwarg or (), "trust": trust, "force": force}
         with publisher.watching("init") as (_, supervision):
-            warnings = call_apart("loading the model", supervision, "init:write_config", source, output, **options)
+            warnings = call_apart(
+                "loading the model", supervision, "tools.init:write_config", source, output, **options
+            )
         publisher.warn(warnings)
         print(f"wrote {output}; check its sizes, then: pth2trt run {output}")
 
@@ -184,10 +186,10 @@ def init(
 def doctor(as_json: Json = False, verbose: Verbose = False) -> None:
     """Show versions, backend and GPU, and what is wrong with them."""
     with _reporting(command="doctor", json=as_json, verbose=verbose) as publisher:
-        from .pipeline.child import call_apart
+        from .pipeline.runner.worker import call_apart
 
         with publisher.watching("doctor") as (_, supervision):
-            found = call_apart("loading TensorRT", supervision, "engine.doctor:doctor")
+            found = call_apart("loading TensorRT", supervision, "tools.doctor:doctor")
         print(json.dumps(asdict(found), indent=1) if as_json else found.text())
         raise typer.Exit(found.exit_code)
 
@@ -203,7 +205,7 @@ def explain(
 ) -> None:
     """List the rules, or describe one."""
     with _reporting(command="explain", json=as_json, verbose=verbose):
-        from .pipeline.explain import explain, render
+        from .pipeline.tools.explain import explain, render
 
         entries = explain(name, config)
         print(json.dumps([asdict(entry) for entry in entries], indent=1) if as_json else render(entries))
@@ -223,15 +225,15 @@ def bench(
 ) -> None:
     """Time the engines at min, opt and max. Given the config, it times PyTorch too."""
     with _reporting(command="bench", json=as_json, verbose=verbose) as publisher:
-        from .pipeline.api import named_precisions
-        from .pipeline.child import call_apart
-        from .pipeline.commands import find_output
+        from .pipeline.runner.api import named_precisions
+        from .pipeline.runner.commands import find_output
+        from .pipeline.runner.worker import call_apart
 
         precisions = named_precisions([*(precision or ()), *["fp16"] * fp16, *["int8"] * int8])
         config, folder = find_output(target, out)
         with publisher.watching("bench") as (_, supervision):
             times = call_apart(
-                "the benchmark", supervision, "engine.bench:bench", folder, precisions, seconds, layers, config
+                "the benchmark", supervision, "tools.bench:bench", folder, precisions, seconds, layers, config
             )
         print(json.dumps(asdict(times), indent=1) if as_json else times.text())
 
@@ -252,10 +254,10 @@ def package(
 ) -> None:
     """Lay an engine out for C++ or for Triton."""
     with _reporting(command="package", json=as_json, verbose=verbose) as publisher:
-        from .pipeline.api import named_precisions
-        from .pipeline.commands import find_output
         from .pipeline.errors import InputError
-        from .pipeline.package import package
+        from .pipeline.runner.api import named_precisions
+        from .pipeline.runner.commands import find_output
+        from .pipeline.tools.package import package
 
         precisions = named_precisions([*filter(None, [precision]), *["fp16"] * fp16, *["int8"] * int8])
         if cpp == triton or len(precisions) > 1:

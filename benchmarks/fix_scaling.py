@@ -17,8 +17,8 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import numpy as np
 import onnx
 
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.fix_section import FixSettings
-from pth2trt.pipeline.references import ReferenceWriter
 from pth2trt.pipeline.surgery import fix_graph
 from support.assignments import Program
 from support.graphs import parse, profile_of

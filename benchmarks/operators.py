@@ -32,7 +32,7 @@ from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import ConversionError, Pth2trtError
 from pth2trt.pipeline.export import export_model
-from pth2trt.pipeline.precision import write_precision
+from pth2trt.pipeline.precision.write import write_precision
 from pth2trt.pipeline.surgery import fix_graph
 
 ROOT = Path(__file__).resolve().parents[1]

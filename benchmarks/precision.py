@@ -22,13 +22,13 @@ import yaml
 from precision_models import CASES, MORE_CASES
 
 from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.checks.judge import OutputJudge, Standard
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.errors import Pth2trtError
-from pth2trt.pipeline.precision.emulate import Runner, emulated
 from pth2trt.pipeline.precision.files import read_network, write_network
 from pth2trt.pipeline.precision.fold import with_norms_folded
-from pth2trt.pipeline.precision.judge import OutputJudge, Standard
-from pth2trt.pipeline.precision.share import weight_share
+from pth2trt.pipeline.precision.measure.emulate import Runner, emulated
+from pth2trt.pipeline.precision.measure.share import weight_share
 
 CALIBRATION_SAMPLES = 32
 COLUMNS = {"error": ".4f", "cosine": ".4f", "top1": ".1%", "share": ".1%", "engine_mb": ".0f", "kernels": "d"}

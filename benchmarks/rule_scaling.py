@@ -16,11 +16,11 @@ import onnx
 import onnxruntime
 
 from pth2trt.pipeline.build import build_engine
-from pth2trt.pipeline.compare import compare_arrays
+from pth2trt.pipeline.checks.compare import compare_arrays
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.fix_section import FixSettings
-from pth2trt.pipeline.profile import Profile, TensorSpec
-from pth2trt.pipeline.references import ReferenceWriter
+from pth2trt.pipeline.config.profile import Profile, TensorSpec
 from pth2trt.pipeline.surgery import fix_graph
 
 RANDOM = np.random.default_rng(0)

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import progress, trt
-from .checks import Check, Precision
+from . import progress
+from .checks.check import Check, Precision
+from .checks.references import load_references
 from .config.build_section import BuildSettings
+from .config.profile import Profile
+from .engine import trt
 from .engine.builder_config import create_config, refuse_unsupported
 from .engine.messages import tidy_all
 from .engine.network import Parsed, dtype_name, load_plugins, parse
@@ -18,8 +21,6 @@ from .engine.profile_check import check_shapes
 from .engine.target import Runtime, runtime_of
 from .engine.timing_cache import shared_timings
 from .errors import ConversionError, Diagnostic, Pth2trtError
-from .profile import Profile
-from .references import load_references
 
 _INCONSISTENT = "not self-consistent"
 _HARMLESS = re.compile(

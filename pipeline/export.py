@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .checks import Check
+from .checks.check import Check
 from .config import Config
+from .config.profile import TensorSpec, describe
 from .errors import Diagnostic
-from .profile import TensorSpec, describe
 from .progress import note
-from .structure import Structure
+from .store.structure import Structure
 
 if TYPE_CHECKING:
-    from .capture.captured import Captured
-    from .capture.probing import ProbeSet
+    from .capture.evidence.probing import ProbeSet
+    from .capture.exporters.captured import Captured
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class ExportResult:
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
     """This runs the user's code. It raises ConversionError rather than write a graph that is wrong on a probe."""
-    from .capture.interface_report import output_specs, refuse_changing_outputs, refuse_static_dimensions
-    from .capture.padded_outputs import pad_outputs
+    from .capture.to_onnx.interface_report import output_specs, refuse_changing_outputs, refuse_static_dimensions
+    from .capture.to_onnx.padded_outputs import pad_outputs
 
     with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
         captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
@@ -66,10 +66,10 @@ def _capture(
         loaded = load_model(config)
         module, warnings = loaded.model, loaded.warnings
     if isinstance(module, Path):
-        from .capture.onnx_source import capture_onnx
+        from .capture.exporters.onnx_source import capture_onnx
 
         return (*capture_onnx(module, config, graph, scratch), warnings)
-    from .capture.modules import capture_module
+    from .capture.exporters.modules import capture_module
 
     return (*capture_module(module, config, graph, scratch), warnings)
 
@@ -78,9 +78,9 @@ def check_export(graph: Path, references: Path) -> Check:
     """The same comparison from the stored references, with no PyTorch."""
     import onnx
 
-    from .graph_runner import replay
-    from .provenance import source_named_in
-    from .references import load_references
+    from .checks.references import load_references
+    from .graph.cpu_runner import replay
+    from .graph.provenance import source_named_in
 
     stored = load_references(references)
     result = replay(graph, stored)

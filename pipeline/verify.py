@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from . import stage_tasks
-from .checks import Check, CheckName, Precision
-from .digests import file_digest, value_digest
+from .checks.check import Check, CheckName, Precision
+from .engine.gpu import find_gpu, why_no_gpu
 from .errors import Diagnostic, MachineError
-from .gpu import find_gpu, why_no_gpu
-from .job import Job, Role
-from .manifest import Record
+from .runner import tasks
+from .runner.job import Job, Role
+from .store.digests import file_digest, value_digest
+from .store.manifest import Record
 
 _CHECK_OF: dict[str, CheckName] = {"export": "export", "fix": "fix", "precision": "precision", "build": "engine"}
 
@@ -93,14 +93,14 @@ def _checks_of(job: Job, stage: str) -> Iterator[Check]:
     config, names, folder = job.config, job.manifest, job.output.path
     references, fixed = folder / names.references_file, folder / names.fixed_file
     if kind == "export":
-        yield job.call("graph", stage_tasks.check_export, folder / names.exported_file, references)
+        yield job.call("graph", tasks.check_export, folder / names.exported_file, references)
     elif kind == "fix" and _fix_changed_nothing(job):
         yield replace(job.checks["export", "fp32"], name="fix")
     elif kind == "fix":
-        yield job.call("graph", stage_tasks.check_fix, fixed, references)
+        yield job.call("graph", tasks.check_fix, fixed, references)
     elif kind == "precision" and precision != "fp32":
         typed = folder / names.graph_file(precision)
-        yield job.call("graph", stage_tasks.check_precision, config, fixed, typed, precision, references)
+        yield job.call("graph", tasks.check_precision, config, fixed, typed, precision, references)
     elif kind == "build":
         backends = {p: names.detail(f"build.{p}", "runtime")["backend"] for p in names.precisions("build")}
         # The engine's own backend judges it, and a process can load only one.
@@ -108,7 +108,7 @@ def _checks_of(job: Job, stage: str) -> Iterator[Check]:
         job.keep_only(*reusable)
         config = replace(config, build=config.build.model_copy(update={"backend": backends[precision]}))
         typed = folder / names.graph_file(precision)
-        yield job.call("build", stage_tasks.check_profile, config, typed, precision, references)
+        yield job.call("build", tasks.check_profile, config, typed, precision, references)
         yield _check_engine(job, precision)
 
 
@@ -121,9 +121,7 @@ def _check_engine(job: Job, precision: Precision) -> Check:
     names, locate = job.manifest, job.output.locate
     files = locate(names.engine_file(precision)), locate(names.graph_file(precision))
     runtime = names.detail(f"build.{precision}", "runtime")
-    check = job.call(
-        "build", stage_tasks.check_engine, job.config, *files, precision, locate(names.references_file), runtime
-    )
+    check = job.call("build", tasks.check_engine, job.config, *files, precision, locate(names.references_file), runtime)
     return (
         replace(check, figures={**check.figures, "conditions": _conditions(job)}) if check.status == "passed" else check
     )

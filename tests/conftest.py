@@ -21,7 +21,7 @@ def pytest_addoption(parser):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
-        from pth2trt.pipeline.gpu import find_gpu, why_no_gpu
+        from pth2trt.pipeline.engine.gpu import find_gpu, why_no_gpu
 
         if not find_gpu():
             (pytest.fail if item.config.getoption("require_gpu") else pytest.skip)(f"needs a GPU: {why_no_gpu()}")
@@ -58,3 +58,31 @@ def converted_once(tmp_path_factory):
 def repo(converted_once, tmp_path):
     """A copy of it at another path, to do anything with."""
     return converted_once.copy(tmp_path / "repo")
+
+
+@pytest.fixture
+def on_rtx():
+    """For tests of what TensorRT-RTX takes and says. One process loads one backend."""
+    from pth2trt.pipeline.engine import trt
+
+    if trt.choose_backend("auto") != trt.RTX:
+        pytest.skip("this machine builds with classic TensorRT")
+
+
+@pytest.fixture
+def no_gpu():
+    from pth2trt.pipeline.engine.gpu import find_gpu
+
+    if find_gpu():
+        pytest.skip("needs a machine with no GPU")
+
+
+@pytest.fixture(params=["simulated", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request, monkeypatch):
+    """Runs a test twice: on the GPU, and with ONNX Runtime in its place."""
+    if request.param == "simulated":
+        from support.simulated_gpu import simulate
+
+        request.getfixturevalue("on_rtx")
+        simulate(monkeypatch)
+    return request.param

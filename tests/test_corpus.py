@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pth2trt.pipeline.probes import probe_sizes
+from pth2trt.pipeline.checks.probes import probe_sizes
 from support.convert import convert, load_case
 
 CORPUS = Path(__file__).parent / "corpus"

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationInfo, field_validator, model_validator
 
-from ..profile import Dim, evaluate, names_in
 from .base import Section
+from .profile import Dim, evaluate, names_in
 
 MAX_ELEMENTS = 2**31
 """Of one input at its largest."""

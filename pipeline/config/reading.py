@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..errors import Diagnostic, InputError, SourceLine
-from ..profile import Profile
 from .base import Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
@@ -23,6 +22,7 @@ from .export_section import ExportSettings
 from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .model_section import ModelSettings
+from .profile import Profile
 from .shapes import make_profile, profile_slips
 from .slips import diagnose
 from .top_level import ConfigFile, Precision

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterator, Mapping
 
 from ..errors import Diagnostic
-from ..profile import Dim, Profile, TensorSpec, describe, evaluate, names_in
 from .base import nearest
 from .document import Document
 from .inputs_section import MAX_ELEMENTS, DimSettings, InputSettings
+from .profile import Dim, Profile, TensorSpec, describe, evaluate, names_in
 
 _MAX_NAMES_IN_A_SIZE = 6
 

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from ..checks import Precision
+from ..checks.check import Precision
 from .base import Section
 from .tolerance_section import PrecisionTolerance
 

@@ -14,10 +14,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from ..checks.probes import Array, Feed
 from ..config.base import nearest
-from ..file_faults import wrong_content
-from ..probes import Array, Feed
-from ..profile import Profile
+from ..config.profile import Profile
+from .file_faults import wrong_content
 from .fitting import BadData, calls
 
 _UNREADABLE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..checks.probes import Array, Feed
 from ..config import Config
-from ..probes import Array, Feed
-from ..user_code import resolve, running
+from ..config.user_code import resolve, running
 from .fitting import BadData, calls
 
 _MISSING = object()

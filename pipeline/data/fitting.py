@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..probes import Array, Feed
-from ..profile import Profile, TensorSpec, evaluate, names_in
+from ..checks.probes import Array, Feed
+from ..config.profile import Profile, TensorSpec, evaluate, names_in
 
 
 class BadData(Exception):

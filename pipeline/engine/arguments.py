@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..config.profile import Profile, Sizes, TensorSpec, evaluate, names_in
 from ..errors import Diagnostic, InputError
-from ..profile import Profile, Sizes, TensorSpec, evaluate, names_in
 from .profiles import Shape
 
 _WIDEN = "to take it, widen `dims` in the config and run pth2trt again"

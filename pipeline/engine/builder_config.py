@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..config.build_section import BuildSettings
+from ..config.profile import Profile, TensorSpec
 from ..errors import Diagnostic, InputError, MachineError
-from ..gpu import find_gpu, why_no_gpu
-from ..profile import Profile, TensorSpec
-from ..trt import CLASSIC, RTX, Backend, version_numbers
+from .gpu import find_gpu, why_no_gpu
 from .network import Parsed
 from .profiles import Shape, all_profiles, shape_range
+from .trt import CLASSIC, RTX, Backend, version_numbers
 
 _LACKING = {
     RTX: {

@@ -10,15 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import progress, trt
-from ..checks import Check, Precision
+from .. import progress
+from ..checks.check import Check, Precision
+from ..checks.probes import Feed, random_feed
+from ..checks.references import Reference, load_references
 from ..config.build_section import BuildSettings
+from ..config.profile import Profile
 from ..config.verify_section import VerifySettings
 from ..errors import ConversionError, Diagnostic, MachineError
-from ..gpu import find_gpu
-from ..probes import Feed, random_feed
-from ..profile import Profile
-from ..references import Reference, load_references
+from . import trt
+from .gpu import find_gpu
 from .plan import failure, io_dtypes, open_engine
 from .profile_check import shapes_agree
 from .profiles import all_profiles, holding
@@ -62,7 +63,7 @@ def _compare(
     references: Path,
     verify: VerifySettings,
 ) -> Check:
-    from ..precision import OutputJudge
+    from ..checks.judge import OutputJudge
 
     judge, errors = OutputJudge.for_graph(graph, standard, verify), []
     # Extreme values test the graph's logic. At low precision they only overflow.
@@ -158,8 +159,8 @@ def _on_gpu(context: Any) -> Iterator[_GpuRunner]:
 def _on_cpu(graph: Path) -> Iterator[Callable[[Reference, Feed], Feed]]:
     from polygraphy.backend.onnxrt import OnnxrtRunner
 
-    from ..graph_runner import GraphRunError, GraphRunner
-    from ..precision import runnable_graph
+    from ..graph.cpu_runner import GraphRunError, GraphRunner
+    from ..precision.measure.emulate import runnable_graph
 
     with tempfile.TemporaryDirectory() as scratch:
         try:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ..errors import Diagnostic, SourceLine
-from ..provenance import all_nodes, source_of
+from ..graph.provenance import all_nodes, source_of
 
 _CLUTTER = re.compile(
     # With no driver, TensorRT-RTX follows unrelated errors with a line about CUDA, or splices it into them.

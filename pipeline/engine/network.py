@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConversionError, Diagnostic, InputError
-from ..trt import Backend, Log, bind_polygraphy, listening
 from .messages import Sources, tidy, tidy_all
+from .trt import Backend, Log, bind_polygraphy, listening
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 

@@ -7,9 +7,9 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from .. import trt
 from ..config.build_section import BuildSettings
 from ..errors import ConversionError, Diagnostic, MachineError
+from . import trt
 from .messages import tidy_all
 from .network import dtype_name, load_plugins
 from .target import Runtime, loading

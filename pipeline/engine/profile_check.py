@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import trt
-from ..checks import Check, Precision
+from ..checks.check import Check, Precision
+from ..checks.probes import feed_bytes, probe_sizes, random_feed
+from ..checks.references import Reference, load_references
 from ..config.build_section import BuildSettings
+from ..config.profile import Profile, Sizes, describe
 from ..errors import Diagnostic, MachineError, SourceLine
-from ..probes import feed_bytes, probe_sizes, random_feed
-from ..profile import Profile, Sizes, describe
-from ..references import Reference, load_references
+from . import trt
 from .messages import tidy_all
 from .network import Parsed, load_plugins, parse
 
@@ -148,7 +148,7 @@ def _rejection(analysis: _Analysis) -> Diagnostic:
 
 def _runs_on_cpu(graph: Path, profile: Profile, sizes: Sizes) -> bool:
     """PyTorch was not asked about this size, and may itself refuse it. ONNX Runtime tells the two cases apart."""
-    from ..graph_runner import GraphRunError, GraphRunner
+    from ..graph.cpu_runner import GraphRunError, GraphRunner
 
     try:
         GraphRunner(graph).run(random_feed(profile, sizes))

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..config.build_section import Tuning
+from ..config.profile import Dim, Profile, TensorSpec, evaluate, names_in
 from ..errors import Diagnostic, InputError
-from ..profile import Dim, Profile, TensorSpec, evaluate, names_in
 
 Shape = tuple[int, ...]
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ..checks import Precision
+from ..checks.check import Precision
+from ..checks.probes import Array, Feed
 from ..config.build_section import BuildSettings
+from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError
-from ..manifest import Manifest, open_folder
-from ..probes import Array, Feed
-from ..profile import Sizes, TensorSpec
-from ..structure import rebuild
+from ..store.manifest import Manifest, open_folder
+from ..store.structure import rebuild
 from . import arguments
 from .session import Session
 from .target import Runtime

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from polygraphy.exception import PolygraphyException
 
-from .. import trt
+from ..checks.probes import Array, Feed
 from ..config.build_section import BuildSettings
+from ..config.profile import Profile, Sizes
 from ..errors import MachineError
-from ..probes import Array, Feed
-from ..profile import Profile, Sizes
+from . import trt
 from .plan import failure, io_dtypes, open_engine
 from .profiles import Shape, all_profiles, holding
 from .target import Runtime

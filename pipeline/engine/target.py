@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ConversionError, Diagnostic, MachineError
-from ..gpu import Gpu, find_gpu, why_no_gpu
-from ..trt import CLASSIC, TITLES, Backend, BackendName, installed_version, is_installed, version_numbers
+from .gpu import Gpu, find_gpu, why_no_gpu
+from .trt import CLASSIC, TITLES, Backend, BackendName, installed_version, is_installed, version_numbers
 
 if TYPE_CHECKING:
     from ..config.build_section import BuildSettings

@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from .. import trt
 from ..errors import MachineError
+from . import trt
 
 Work = Callable[[], object]
 _FEWEST_CALLS, _MOST_CALLS = 10, 20_000

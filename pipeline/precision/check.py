@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from .. import progress
-from ..checks import Check, Precision
+from ..checks.check import Check, Precision
+from ..checks.judge import OutputJudge, Standard
+from ..checks.references import Reference, load_references
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic
-from ..references import Reference, load_references
-from .emulate import RunError
 from .files import read_network
-from .judge import OutputJudge, Standard
+from .int8.placement import placement_faults
+from .measure.emulate import RunError
+from .measure.share import has_weights, multiplications, weight_share, work_taps
+from .measure.taps import Tapped
+from .measure.trace import first_overflow
 from .network import Network
-from .placement import placement_faults
-from .share import has_weights, multiplications, weight_share, work_taps
-from .taps import Tapped
-from .trace import first_overflow
 
 SCALES_KEY = "pth2trt.scales"
 """Where a typed graph says what its scales came from: `data`, `weights` or `training`."""

@@ -12,10 +12,10 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
-from .. import onnx_files
+from ..checks.probes import Array
 from ..errors import ConversionError
-from ..probes import Array
-from ..provenance import all_nodes
+from ..graph import onnx_files
+from ..graph.provenance import all_nodes
 from .network import FLOATS, Network, all_graphs, bodies, make_node, numpy_type
 
 _SMALL = 1024

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import NodeProto
 
-from ..probes import Array
-from .layers import Layer, find_layers
+from ..checks.probes import Array
+from .int8.layers import Layer, find_layers
 from .network import FLOAT, Network, Scope, attribute, rewrite
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from ..probes import Array
-from ..provenance import all_nodes
+from ..checks.probes import Array
+from ..graph.provenance import all_nodes
 
 FLOAT: int = TensorProto.FLOAT
 FLOAT16: int = TensorProto.FLOAT16

@@ -9,17 +9,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..checks import Check, Precision
+from ..checks.check import Check, Precision
+from ..checks.references import load_references
 from ..config import Config
 from ..errors import ConversionError, Diagnostic
-from ..provenance import source_of
-from ..references import load_references
+from ..graph.provenance import source_of
 from .check import check_network, typical
 from .files import copy_graph, read_network, write_network
-from .keep import pinning_lines
-from .planner import Choice, Planner
-from .samples import first_samples
-from .trace import LayerError, error_by_layer
+from .measure.samples import first_samples
+from .measure.trace import LayerError, error_by_layer
+from .search.keep import pinning_lines
+from .search.planner import Choice, Planner
 
 _OPSETS = {"fp16": 0, "bf16": 22, "int8": 19, "fp8": 19}
 """Conv takes bf16 from opset 22, and Q/DQ take fp16 and fp8 from 19."""

@@ -9,8 +9,8 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ..errors import Diagnostic
-from ..result import Result
 from . import facts
+from .result import Result
 
 
 def worst_exit_code(results: Sequence[Result]) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Diagnostic, SourceLine
-from ..result import Result
+from .result import Result
 
 STATUS_WORDS = {"passed": "passed", "failed": "FAILED", "not_run": "not_run"}
 

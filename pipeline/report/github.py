@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import Diagnostic
-from ..result import Result
 from . import facts
+from .result import Result
 
 _MARKS = {"passed": "✅ passed", "failed": "❌ failed", "not_run": "⏭️ not run"}
 

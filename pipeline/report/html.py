@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Diagnostic, SourceLine
-from ..result import Result
 from . import facts
+from .result import Result
 from .terminal import render_diagnostic
 
 _PLOT_WIDTH, _PLOT_HEIGHT, _LEFT, _BELOW, _ABOVE = 900, 220, 56, 26, 10

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO, cast
 
-from ..child import Supervision
 from ..errors import Diagnostic, InputError, Pth2trtError
 from ..progress import listening
-from ..result import Command, Result
+from ..runner.worker import Supervision
 from . import github
 from .documents import render_json, render_junit
 from .facts import printable
 from .live import is_terminal, showing_progress
+from .result import Command, Result
 from .terminal import render_diagnostic, render_summary, render_traceback
 
 _MOST_WARNINGS = 20

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..errors import Diagnostic, SourceLine
-from ..result import Result
 from . import facts
+from .result import Result
 
 _COLOURS = {"error": "1;31", "failed": "1;31", "warning": "1;33", "not_run": "33", "passed": "32", "title": "1"}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..errors import Diagnostic
+from ..graph.ir import Node
 from .driver import Driver
-from .ir import Node
 from .rule import Rule
 
 

@@ -14,7 +14,7 @@ from enum import Flag, auto
 
 import onnx.defs
 
-from .ir import Decline, Node, Value
+from ..graph.ir import Decline, Node, Value
 
 
 class Backend(Flag):

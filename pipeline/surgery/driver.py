@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import ConversionError, Diagnostic, Pth2trtError, SourceLine
+from ..graph.builder import Builder, Context
+from ..graph.ir import Body, Decline, Node, Value, remove_unused, replace_uses
+from ..graph.protos import schema_of
+from ..graph.shapes import refresh
+from ..graph.shapes.analysis import best_of
 from . import capabilities
-from .builder import Builder, Context
-from .ir import Body, Decline, Node, Value, remove_unused, replace_uses
-from .protos import schema_of
 from .rule import PHASES, Replacement, Rule
-from .shapes import refresh
-from .shapes.analysis import best_of
 
 MAX_GENERATIONS = 2000
 """Rules that undo each other would otherwise run for ever."""

@@ -6,8 +6,8 @@ from collections import Counter
 from pathlib import Path
 
 from ..config.fix_section import FixSettings
+from ..config.user_code import resolve
 from ..errors import Diagnostic, InputError
-from ..user_code import resolve
 from .rule import Rule
 from .rules import RULES
 

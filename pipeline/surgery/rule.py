@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .builder import Builder
-from .ir import Body, Decline, Node, Shape, Value
-from .sizes import Expr, Size
+from ..graph.builder import Builder
+from ..graph.ir import Body, Decline, Node, Shape, Value
+from ..graph.sizes import Expr, Size
 
 __all__ = ["Body", "Builder", "Decline", "Expr", "Node", "Replacement", "Rule", "Shape", "Size", "Value", "rule"]
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import progress
-from ..checks import Check
+from ..checks.check import Check
+from ..checks.references import Reference, load_references
 from ..config.fix_section import FixSettings
+from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
-from ..graph_runner import Mismatch, Replay, replay
-from ..profile import Profile
-from ..provenance import SOURCE_KEY, decode
-from ..references import Reference, load_references
+from ..graph.builder import Context
+from ..graph.cpu_runner import Mismatch, Replay, replay
+from ..graph.files import read_graph, write_graph
+from ..graph.provenance import SOURCE_KEY, decode
+from ..graph.shapes import declare_inputs
 from .blockers import find_blockers
-from .builder import Context
 from .driver import Driver, Step, rule_fault
-from .graph_io import read_graph, write_graph
 from .registry import choose_rules
 from .rule import Rule
-from .shapes import declare_inputs
 
 _SOURCES_KEPT = 8
 

@@ -6,12 +6,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .pipeline.api import build, export, fix, run, verify
     from .pipeline.capture.lowering import Lowering
-    from .pipeline.checks import Check
+    from .pipeline.checks.check import Check
     from .pipeline.engine.runtime import Engine, load
     from .pipeline.errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
-    from .pipeline.result import Result
+    from .pipeline.report.result import Result
+    from .pipeline.runner.api import build, export, fix, run, verify
     from .pipeline.surgery.rule import Decline, Rule, rule
 
 __all__ = [
@@ -37,12 +37,12 @@ __all__ = [
 
 # Each name is imported when it is first used: the command line starts in a moment, and `load` needs no PyTorch.
 _HOMES = {
-    "api": ("build", "export", "fix", "run", "verify"),
+    "runner.api": ("build", "export", "fix", "run", "verify"),
     "capture.lowering": ("Lowering",),
-    "checks": ("Check",),
+    "checks.check": ("Check",),
     "engine.runtime": ("Engine", "load"),
     "errors": ("ConversionError", "Diagnostic", "InputError", "MachineError", "Pth2trtError"),
-    "result": ("Result",),
+    "report.result": ("Result",),
     "surgery.rule": ("Decline", "Rule", "rule"),
 }
 

@@ -50,7 +50,7 @@ getBuilderPluginRegistry createNvOnnxParserRefitter_INTERNAL createNvOnnxParser_
 getPluginRegistry initLibNvInferPlugins"""
 SURVEY = """
 import json, sys
-from pth2trt.pipeline import trt
+from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.engine import builder_config, session
 
@@ -77,7 +77,7 @@ def dotted(node):
 
 def used_names():
     names = set(SPELT_AS_TEXT)
-    for file in [SOURCE / "trt.py", SOURCE / "build.py", *SOURCE.glob("engine/*.py")]:
+    for file in [SOURCE / "build.py", *SOURCE.glob("engine/*.py"), *SOURCE.glob("tools/*.py")]:
         receivers = RECEIVERS["*"] | RECEIVERS.get(file.name, {})
         for parts in map(dotted, ast.walk(ast.parse(file.read_text()))):
             if "api" in parts[:-1]:

@@ -7,14 +7,14 @@ from dataclasses import asdict
 
 import pytest
 
-from pth2trt.pipeline import trt
 from pth2trt.pipeline.config.build_section import BuildSettings
+from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
+from pth2trt.pipeline.engine import trt
+from pth2trt.pipeline.engine.gpu import Gpu
 from pth2trt.pipeline.engine.messages import tidy
 from pth2trt.pipeline.engine.profiles import shape_range
 from pth2trt.pipeline.engine.target import Runtime
 from pth2trt.pipeline.errors import ConversionError, InputError, MachineError
-from pth2trt.pipeline.gpu import Gpu
-from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
 from support.engines import FIRST_FEW, PRODUCTS, RELU, make_case
 
 pytestmark = pytest.mark.usefixtures("on_rtx")
@@ -137,14 +137,14 @@ def test_the_choice_of_backend(monkeypatch, installed, has_gpu, wanted, chosen):
 
 
 def test_polygraphy_finds_the_cuda_runtime_that_pip_installs():
-    from pth2trt.pipeline.gpu import pip_cuda_runtimes
+    from pth2trt.pipeline.engine.gpu import pip_cuda_runtimes
 
     if not pip_cuda_runtimes():
         pytest.skip("pip has installed no CUDA runtime")
     program = """
 import os
 from polygraphy import cuda
-from pth2trt.pipeline import trt
+from pth2trt.pipeline.engine import trt
 os.environ.pop("LD_LIBRARY_PATH", None)
 assert trt.cuda_runtime() is cuda.wrapper() and "LD_LIBRARY_PATH" not in os.environ
 print(cuda.wrapper().handle._name)

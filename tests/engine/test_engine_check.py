@@ -5,11 +5,11 @@ from dataclasses import replace
 import onnx
 import pytest
 
+from pth2trt.pipeline.checks.references import ReferenceWriter, load_references
 from pth2trt.pipeline.engine import target
+from pth2trt.pipeline.engine.gpu import Gpu
 from pth2trt.pipeline.engine.target import Runtime, loading, obstacle
 from pth2trt.pipeline.errors import ConversionError, MachineError
-from pth2trt.pipeline.gpu import Gpu
-from pth2trt.pipeline.references import ReferenceWriter, load_references
 from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, PRODUCTS, RELU, make_case, parse_graph
 
 DAMAGES = {

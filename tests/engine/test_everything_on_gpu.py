@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import pth2trt
-from pth2trt.pipeline.engine.bench import bench
+from pth2trt.pipeline.tools.bench import bench
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 

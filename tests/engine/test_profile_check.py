@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.build_section import BuildSettings
-from pth2trt.pipeline.engine import check_profile
+from pth2trt.pipeline.engine.profile_check import check_profile
 from pth2trt.pipeline.errors import ConversionError
-from pth2trt.pipeline.references import ReferenceWriter
 from support.engines import POSITIVES, RELU, make_case
 
 BAKED_ADD = """g (float[n] x) => (float y) <float[4] four = {1, 2, 3, 4}> {

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pth2trt
+from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.engine import arguments
-from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
 from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
 
 PROFILE = Profile(

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from pydantic import ValidationError
 
-from pth2trt.pipeline import trt
 from pth2trt.pipeline.config.build_section import BuildSettings
+from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.engine.builder_config import create_config
 from pth2trt.pipeline.engine.network import parse
 from pth2trt.pipeline.engine.timing_cache import shared_timings

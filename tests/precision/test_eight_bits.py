@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from pth2trt.pipeline.errors import InputError
-from pth2trt.pipeline.provenance import source_of
+from pth2trt.pipeline.graph.provenance import source_of
 from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}

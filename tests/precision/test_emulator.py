@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.precision import runnable_graph
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.precision.measure.emulate import runnable_graph
 from support.half_cases import CASES, emulator_against_torch
 from support.precisions import normal, save_graph
 

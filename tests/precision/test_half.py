@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from pth2trt.pipeline import onnx_files
 from pth2trt.pipeline.errors import InputError
+from pth2trt.pipeline.graph import onnx_files
+from pth2trt.pipeline.graph.provenance import source_of
 from pth2trt.pipeline.precision.files import copy_graph, read_network
-from pth2trt.pipeline.provenance import source_of
 from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}

@@ -6,12 +6,12 @@ import yaml
 
 from pth2trt.pipeline.config.calibration_section import CalibrationSettings
 from pth2trt.pipeline.errors import ConversionError, InputError
-from pth2trt.pipeline.precision import search
-from pth2trt.pipeline.precision.calibrate import calibrate
 from pth2trt.pipeline.precision.files import read_network
-from pth2trt.pipeline.precision.grid import Grid
-from pth2trt.pipeline.precision.layers import find_layers
-from pth2trt.pipeline.precision.scales import Histogram
+from pth2trt.pipeline.precision.int8.calibrate import calibrate
+from pth2trt.pipeline.precision.int8.grid import Grid
+from pth2trt.pipeline.precision.int8.layers import find_layers
+from pth2trt.pipeline.precision.int8.scales import Histogram
+from pth2trt.pipeline.precision.search import layers as search
 from support.precisions import normal, typed
 
 N = {"n": (1, 4, 8)}

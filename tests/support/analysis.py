@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.probes import probe_sizes, random_feed
-from pth2trt.pipeline.surgery.graph_io import read_graph
-from pth2trt.pipeline.surgery.shapes import declare_inputs, refresh
-from pth2trt.pipeline.surgery.shapes.spans import numbers
-from pth2trt.pipeline.surgery.sizes import evaluate, follows_profile, symbols_in
+from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.files import read_graph
+from pth2trt.pipeline.graph.shapes import declare_inputs, refresh
+from pth2trt.pipeline.graph.shapes.spans import numbers
+from pth2trt.pipeline.graph.sizes import evaluate, follows_profile, symbols_in
 
 
 def analysed(model, profile):

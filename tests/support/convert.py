@@ -11,13 +11,13 @@ import onnx
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pth2trt.pipeline.compare import compare_arrays
+from pth2trt.pipeline.checks.compare import compare_arrays
+from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.export import ExportResult, export_model
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.probes import random_feed
-from pth2trt.pipeline.provenance import all_nodes
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.provenance import all_nodes
 
 TESTS = Path(__file__).parents[1]
 _FOLDERS = []  # kept until the process ends

@@ -6,18 +6,18 @@ from pathlib import Path
 import onnx
 
 from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.build_section import BuildSettings
+from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.config.verify_section import VerifySettings
-from pth2trt.pipeline.digests import file_digest
-from pth2trt.pipeline.engine import check_engine
+from pth2trt.pipeline.engine.engine_check import check_engine
 from pth2trt.pipeline.errors import SourceLine
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.manifest import Artifact, Key, Manifest, Record
-from pth2trt.pipeline.probes import probe_sizes, random_feed
-from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
-from pth2trt.pipeline.provenance import set_source
-from pth2trt.pipeline.references import ReferenceWriter
-from pth2trt.pipeline.stage_tasks import plain
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.provenance import set_source
+from pth2trt.pipeline.runner.tasks import plain
+from pth2trt.pipeline.store.digests import file_digest
+from pth2trt.pipeline.store.manifest import Artifact, Key, Manifest, Record
 
 RELU = "g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"
 PRODUCTS = (

@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 
 from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.fix_section import FixSettings
+from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.errors import SourceLine
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.probes import probe_sizes, random_feed
-from pth2trt.pipeline.profile import Dim, Profile, TensorSpec
-from pth2trt.pipeline.provenance import all_nodes, set_source
-from pth2trt.pipeline.references import ReferenceWriter
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.provenance import all_nodes, set_source
 from pth2trt.pipeline.surgery import fix_graph
 
 

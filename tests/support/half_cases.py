@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pth2trt.pipeline.precision.emulate import Runner, emulated
 from pth2trt.pipeline.precision.files import read_network
+from pth2trt.pipeline.precision.half.retype import Retyper
+from pth2trt.pipeline.precision.half.sentinels import find_masks
+from pth2trt.pipeline.precision.measure.emulate import Runner, emulated
 from pth2trt.pipeline.precision.network import BFLOAT16, FLOAT16
-from pth2trt.pipeline.precision.retype import Retyper
-from pth2trt.pipeline.precision.sentinels import find_masks
 from support.precisions import normal, relative_error, save_graph
 
 

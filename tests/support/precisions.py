@@ -8,15 +8,17 @@ import numpy as np
 import onnx
 
 from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import SourceLine
-from pth2trt.pipeline.graph_runner import GraphRunner
-from pth2trt.pipeline.precision import PrecisionResult, check_precision, runnable_graph, write_precision
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.provenance import all_nodes, set_source
+from pth2trt.pipeline.precision.check import check_precision
 from pth2trt.pipeline.precision.files import read_network
-from pth2trt.pipeline.precision.share import precision_of
-from pth2trt.pipeline.probes import probe_sizes, random_feed
-from pth2trt.pipeline.provenance import all_nodes, set_source
-from pth2trt.pipeline.references import ReferenceWriter
+from pth2trt.pipeline.precision.measure.emulate import runnable_graph
+from pth2trt.pipeline.precision.measure.share import precision_of
+from pth2trt.pipeline.precision.write import PrecisionResult, write_precision
 
 
 def normal(*shape, seed=0, scale=None):

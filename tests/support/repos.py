@@ -40,6 +40,13 @@ def temporary_repo(folder):
         sys.path[:] = path
 
 
+@pytest.fixture
+def repo(tmp_path):
+    """An empty one, in place of the converted repo that other tests get."""
+    with temporary_repo(tmp_path) as made:
+        yield made
+
+
 def refusal(action, *arguments, **keywords):
     """The text of the InputError that the call must raise."""
     with pytest.raises(InputError) as caught:

@@ -12,10 +12,9 @@ import numpy as np
 import onnx
 from polygraphy.cuda import cuda
 
-from pth2trt.pipeline import gpu, trt
-from pth2trt.pipeline.engine import plan
+from pth2trt.pipeline.engine import gpu, plan, trt
 from pth2trt.pipeline.engine.network import dtype_name, parse
-from pth2trt.pipeline.graph_runner import GraphRunner
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 
 
 def simulate(monkeypatch):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pth2trt.pipeline.graph_runner import GraphRunner
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 
 
 def run_unordered(model, feed):

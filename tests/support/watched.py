@@ -3,7 +3,7 @@
 import importlib
 import sys
 
-from pth2trt.pipeline.source_watch import watch
+from pth2trt.pipeline.store.dependency_watch import watch
 
 
 def import_net(folder):

@@ -8,7 +8,7 @@ import pytest
 
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.errors import ConversionError, InputError
-from pth2trt.pipeline.explain import check_disabled, explain, manual_page, render
+from pth2trt.pipeline.tools.explain import check_disabled, explain, manual_page, render
 from support.graphs import fixed
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -101,5 +101,5 @@ def test_explain_lists_everything_once_and_describes_one(tmp_path, spec):
 
 
 def test_the_page_of_rules_is_current():
-    advice = "run: python -m pth2trt.pipeline.explain > docs/rules.md"
+    advice = "run: python -m pth2trt.pipeline.tools.explain > docs/rules.md"
     assert (DOCS / "rules.md").read_text(encoding="utf-8") == manual_page(), advice

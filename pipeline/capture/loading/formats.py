@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ...data.file_faults import wrong_content
 from ...errors import Diagnostic, InputError, SourceLine
-from ...file_faults import wrong_content
 
 Kind = Literal["zip", "legacy", "pickle", "safetensors", "torchscript", "pt2", "onnx"]
 AGAIN = "download or copy it again"

@@ -15,8 +15,8 @@ import torch
 from ...config import Config
 from ...config.base import nearest
 from ...config.files import existing, model_files
+from ...config.user_code import resolve, running
 from ...errors import Diagnostic, InputError
-from ...user_code import resolve, running
 from .formats import ModelFile
 from .model_file import Model, open_model
 from .no_gpu import without_gpu

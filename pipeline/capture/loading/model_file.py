@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 
 from ...config import Config
-from ...user_code import make_importable, running
+from ...config.user_code import make_importable, running
 from .checkpoint import is_pickled_module, nested_values, read_contents, state_dicts_in
 from .formats import AGAIN, Kind, ModelFile
 from .weights import several_fit

@@ -10,8 +10,8 @@ import torch
 
 from ...config import Config
 from ...config.files import weight_files
+from ...config.user_code import running
 from ...errors import Diagnostic, InputError
-from ...user_code import running
 from .checkpoint import StateDict, nested_values, read_state_dicts
 from .formats import ModelFile
 from .inert_pickle import Inert

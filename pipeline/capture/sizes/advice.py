@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...profile import Dim, Sizes
+from ...config.profile import Dim, Sizes
 from .formula import Formula
 from .space import SizeSpace
 

@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ...probes import Array
-from ...profile import Profile
+from ...checks.probes import Array
+from ...config.profile import Profile
 from .formula import Formula, apply, constant
 from .space import SizeSpace
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...profile import evaluate, names_in
+from ...config.profile import evaluate, names_in
 
 
 def _integer(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...probes import Array
-from ...profile import CORNERS, Profile, Sizes
+from ...checks.probes import Array
+from ...config.profile import CORNERS, Profile, Sizes
 from .formula import Formula, negation
 
 ENUMERATION_LIMIT = 1 << 28

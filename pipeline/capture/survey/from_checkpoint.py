@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from ...config.files import weight_files
+from ...config.user_code import resolve
 from ...errors import InputError
-from ...user_code import resolve
 from ..loading import LoadedModel, load_model, without_gpu
 from ..loading.checkpoint import entries_of, nested_values, read_contents, read_state_dicts
 from ..loading.formats import ModelFile

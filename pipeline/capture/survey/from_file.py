@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...profile import names_in
+from ...config.profile import names_in
 from .findings import USUAL_RANGES, Entry, Findings
 
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 
+from ...checks.probes import random_feed
+from ...config.user_code import running
 from ...errors import Diagnostic, InputError
-from ...probes import random_feed
-from ...user_code import running
-from ..arguments import ArgumentError, Arguments, Parameter, parameters_of
 from ..loading import without_gpu
+from ..model.arguments import ArgumentError, Arguments, Parameter, parameters_of
 from .findings import USUAL_RANGES, Entry, Findings
 
 _IMAGE_SIDES = (224, 256, 32, 28, 64, 128, 96, 112, 299, 384)

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import sympy
 import torch
 
+from ...config.profile import Profile
 from ...errors import SourceLine
-from ...profile import Profile
+from ..diagnose.source_lines import is_model_file, model_stack
 from ..sizes.formula import OPERATORS, Formula, apply, constant, size
-from ..source_lines import is_model_file, model_stack
 from .symbolic_builtins import Namespace
 
 GuardKind = Literal["branch", "value", "operator"]

@@ -14,9 +14,9 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ...errors import SourceLine
+from ..diagnose.source_lines import SourceFinder, is_model_file
+from ..diagnose.source_reading import is_message, numbers_in
 from ..lowering import Lowering, Unsupported
-from ..source_lines import SourceFinder, is_model_file
-from ..source_reading import is_message, numbers_in
 from .guards import GuardLog
 from .patching import apply_patch, replaced
 

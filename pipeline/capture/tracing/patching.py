@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..source_lines import is_model_file
+from ..diagnose.source_lines import is_model_file
 
 _ABSENT = object()
 

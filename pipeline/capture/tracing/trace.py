@@ -16,13 +16,13 @@ from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.fx.proxy import TracerBase
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ... import provenance
+from ...config.profile import Profile, Sizes, names_in
 from ...errors import SourceLine
-from ...profile import Profile, Sizes, names_in
+from ...graph import provenance
+from ..diagnose.source_lines import SourceFinder
 from ..loading import without_gpu
 from ..lowering import Lowering
-from ..source_lines import SourceFinder
-from ..subject import Subject
+from ..model.subject import Subject
 from .guards import GuardLog
 from .interception import Decision, Interception
 from .patching import replaced

@@ -11,7 +11,7 @@ import torch
 from onnxscript import ir
 from onnxscript import opset18 as onnx_ops
 
-from ....spatial.emitter import Emitter, Term
+from ....graph.spatial.emitter import Emitter, Term
 from ...lowering import Replacement
 
 _LIBRARY = torch.library.Library("pth2trt", "FRAGMENT")

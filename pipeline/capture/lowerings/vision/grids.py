@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from onnxscript import evaluator
 from onnxscript import opset18 as onnx_ops
 
-from ....spatial import resampling
-from ....spatial.emitter import Emitter, Length, Term
+from ....graph.spatial import resampling
+from ....graph.spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
 from .arguments import aten, per_axis, when_exporting
 from .custom import custom_operator, translations

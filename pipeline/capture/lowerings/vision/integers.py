@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ....spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
 from .arguments import aten
 from .custom import custom_operator, translations

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ....spatial import patches
-from ....spatial.emitter import Emitter, Length, Term
-from ....spatial.windows import Sliding
+from ....graph.spatial import patches
+from ....graph.spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.windows import Sliding
 from ...lowering import Lowering
 from .arguments import is_fixed, number, per_axis, when_exporting
 from .custom import custom_operator, translations

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ....spatial import pooling
-from ....spatial.emitter import Emitter, Length, Term
-from ....spatial.windows import Adaptive, Sliding
+from ....graph.spatial import pooling
+from ....graph.spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.windows import Adaptive, Sliding
 from ...lowering import Lowering, Replacement
 from .arguments import aten, is_fixed, number, per_axis, surely, when_exporting, whole_ratio
 from .custom import custom_operator, translations

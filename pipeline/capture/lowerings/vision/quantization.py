@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from onnx import TensorProto
 
-from ....spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
 from .arguments import when_exporting
 from .custom import custom_operator, translations

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from onnx import TensorProto
 
-from ....spatial import resampling
-from ....spatial.emitter import Emitter, Length, Term
-from ....spatial.resampling import Filter, Stretch
+from ....graph.spatial import resampling
+from ....graph.spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.resampling import Filter, Stretch
 from ...lowering import Lowering, Unsupported
 from . import torchscript
 from .arguments import aten, is_fixed, per_axis, surely, when_exporting, whole_ratio

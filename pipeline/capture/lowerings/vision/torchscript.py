@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from onnx import TensorProto
 
-from ....spatial import pooling
-from ....spatial.emitter import Emitter, Length, Term
-from ....spatial.windows import Adaptive, Sliding
+from ....graph.spatial import pooling
+from ....graph.spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.windows import Adaptive, Sliding
 from ...lowering import Replacement
 
 _SUFFIXES = {int: "i", float: "f", str: "s"}

@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from ...protos import attribute_protos, onnx_type, schema_of
+from ....graph.protos import attribute_protos, onnx_type, schema_of
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 
 _SINCE_10_3 = ("Attention", "GroupNormalization", "RMSNormalization", "RotaryEmbedding", "Swish")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.ir import RETURN, DType
 from ...capabilities import is_narrow
-from ...ir import RETURN, DType
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 from .retyping import run_retyped
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ...ir import DType
+from ....graph.ir import DType
 from ...rule import Body, Builder, Node, Value
 
 Choice = Callable[[Value], "DType | None"]

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....probes import Array
+from ....checks.probes import Array
 from ...rule import Builder, Node, Replacement, Value, rule
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from ....graph.shapes.layout import pad_amounts
 from ...rule import Builder, Node, Replacement, rule
-from ...shapes.layout import pad_amounts
 
 
 @rule("Conv", phase="simplify")

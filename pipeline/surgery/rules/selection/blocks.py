@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import DType
+from ....graph.ir import DType
+from ....graph.sizes import product
 from ...rule import Builder, Size, Value
-from ...sizes import product
 
 
 def is_float(dtype: DType) -> bool:

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.sizes import product
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
-from ...sizes import product
 from .blocks import extended, flat, positions
 
 

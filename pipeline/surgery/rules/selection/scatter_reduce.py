@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import DType
+from ....graph.ir import DType
+from ....graph.shapes.layout import ARITHMETIC, COMPARISONS
+from ....graph.sizes import product
 from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
-from ...shapes.layout import ARITHMETIC, COMPARISONS
-from ...sizes import product
 from .blocks import any_true, extended, extreme, flat, from_start, full, positions
 from .sorting import sort_order
 

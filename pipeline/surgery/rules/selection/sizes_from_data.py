@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...ir import SMALL
+from ....graph.ir import SMALL
+from ....graph.sizes import product
 from ...rule import Body, Builder, Decline, Node, Replacement, Value, rule
-from ...sizes import product
 from .blocks import flat
 
 SIZE_OPERANDS = {

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.sizes import product
 from ...capabilities import MAX_TOP_K
 from ...rule import Builder, Size, Value
-from ...sizes import product
 from .blocks import count_true, extended, extreme, is_float, positions, starts_of_runs
 
 ANY_TIE_ORDER = "any-tie-order"

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....graph.shapes.layout import slice_runs
 from ...rule import Builder, Node, Replacement, Size, Value, rule
-from ...shapes.layout import slice_runs
 from .blocks import any_true, count_true, extended, flat, full, positions
 from .nonzero import where_true
 from .sorting import sort_order, top_k

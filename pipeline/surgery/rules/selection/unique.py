@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.sizes import product
 from ...rule import Builder, Node, Replacement, Value, rule
-from ...sizes import product
 from .blocks import any_true, extended, flat, positions, starts_of_runs
 from .nonzero import where_true
 from .sorting import sort_order

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...graph_io import byte_count
-from ...ir import constant
-from ...kernels import run_node
+from ....graph.files import byte_count
+from ....graph.ir import constant
+from ....graph.kernels import run_node
+from ....graph.sizes import product
 from ...rule import Builder, Node, Replacement, Value, rule
-from ...sizes import product
 
 RANDOM = (
     "RandomNormal",

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...ir import constant
+from ....graph.ir import constant
 from ...rule import Builder, Node, Replacement, rule
 
 

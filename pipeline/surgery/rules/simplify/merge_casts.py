@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from ....graph.ir import DType
 from ...capabilities import rejection
-from ...ir import DType
 from ...rule import Builder, Node, Replacement, rule
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ....graph.sizes import follows_profile
 from ...rule import Body, Builder, Node, Replacement, rule
-from ...sizes import follows_profile
 from .fold_constants import QUANTIZING, RANDOM
 
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from ....graph.shapes.layout import ARITHMETIC, COMPARISONS, common_type
 from ...rule import Builder, Node, Replacement, rule
-from ...shapes.layout import ARITHMETIC, COMPARISONS, common_type
 
 
 @rule(*(operator for operator in ARITHMETIC if operator != "Pow"), *COMPARISONS, "Where", phase="simplify")

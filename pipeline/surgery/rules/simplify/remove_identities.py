@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from ....graph.shapes.layout import pad_amounts, permutation, slice_runs
 from ...rule import Builder, Node, Replacement, Value, rule
-from ...shapes.layout import pad_amounts, permutation, slice_runs
 
 _SAME_IF_SHAPE_IS = ("Reshape", "Expand", "Flatten", "Squeeze", "Unsqueeze", "Tile", "Split")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1, "And": True, "Or": False}

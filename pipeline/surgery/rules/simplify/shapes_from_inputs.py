@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from ....graph.size_nodes import size_vector
 from ...rule import Builder, Node, Replacement, rule
-from ...size_nodes import size_vector
 
 
 @rule("Shape", phase="simplify")

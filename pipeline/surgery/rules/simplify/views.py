@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ....graph.shapes.layout import permutation
 from ...rule import Builder, Shape, Size, Value
-from ...shapes.layout import permutation
 
 RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....graph.region import Region
+from ....graph.shapes.layout import ARITHMETIC, REDUCTIONS, UNARY, reduced_axes, slice_runs
+from ....graph.sizes import product
 from ...capabilities import MAX_RANK
-from ...region import Region
 from ...rule import Builder, Decline, Node, Size, Value
-from ...shapes.layout import ARITHMETIC, REDUCTIONS, UNARY, reduced_axes, slice_runs
-from ...sizes import product
 from ..simplify.views import RESHAPING
 
 _MOST_NODES = 64

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....probes import Array
+from ....checks.probes import Array
+from ....graph.shapes.layout import permutation, slice_runs
+from ....graph.sizes import follows_profile
 from ...rule import Node, Size, Value
-from ...shapes.layout import permutation, slice_runs
-from ...sizes import follows_profile
 from ..simplify.views import RESHAPING, without_ones
 
 _DEEPEST = 16

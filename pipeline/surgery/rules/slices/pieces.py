@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...builder import END
+from ....graph.builder import END
+from ....graph.shapes.layout import Run
 from ...rule import Builder, Node, Shape, Size, Value
-from ...shapes.layout import Run
 from ..simplify.views import filled
 
 ASSIGNED = "assigned"

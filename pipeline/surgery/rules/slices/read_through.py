@@ -1,7 +1,7 @@
 from __future__ import annotations
 
+from ....graph.shapes.layout import Run, slice_runs
 from ...rule import Builder, Node, Replacement, rule
-from ...shapes.layout import Run, slice_runs
 from .pieces import ASSIGNED, concat_along, cut, joined, sources
 
 

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
-from ...region import Region
+from ....graph.region import Region
+from ....graph.shapes.layout import Run, permutation, slice_runs
+from ....graph.sizes import follows_profile
 from ...rule import Builder, Node, Replacement, Size, Value, rule
-from ...shapes.layout import Run, permutation, slice_runs
-from ...sizes import follows_profile
 from ..simplify.views import inverse, transposed, with_ones_as
 from .indices import columns, ramp
 from .pieces import read, write

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....spatial import patches
+from ....graph.spatial import patches
 from ...rule import Builder, Decline, Node, Replacement, rule
 from .operands import as_length, as_value, emitter, windows_of
 

@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
-from ....spatial import resampling
-from ....spatial.emitter import Emitter, Length, Term
+from ....graph.spatial import resampling
+from ....graph.spatial.emitter import Emitter, Length, Term
 from ...rule import Builder, Node, Replacement, rule
 from .operands import as_length, as_value, emitter
 

@@ -1,11 +1,11 @@
-"""Joins a node and a builder to the forms in `pipeline.spatial`."""
+"""Joins a node and a builder to the forms in `graph.spatial`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ....spatial.emitter import Emitter, Length, Term
-from ....spatial.windows import Sliding
+from ....graph.spatial.emitter import Emitter, Length, Term
+from ....graph.spatial.windows import Sliding
 from ...rule import Builder, Node, Size, Value
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ....spatial import pooling
-from ....spatial.emitter import Emitter
+from ....graph.spatial import pooling
+from ....graph.spatial.emitter import Emitter
 from ...capabilities import rejection
 from ...rule import Builder, Decline, Node, Replacement, rule
 from .operands import as_length, as_value, emitter, windows_of

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import deque
 
+from .....graph.shapes import refresh
+from .....graph.shapes.layout import slice_runs
+from .....graph.sizes import Symbol, product
 from ....rule import Builder, Decline, Expr, Node, Replacement, Size, Value, rule
-from ....shapes import refresh
-from ....shapes.layout import slice_runs
-from ....sizes import Symbol, product
 from ..nonzero import true_first
 from ..sizes_from_data import takes_size_from_data
 from .handlers import HANDLERS

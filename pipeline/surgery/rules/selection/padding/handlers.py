@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from .....graph.shapes.layout import ARITHMETIC, COMPARISONS, UNARY, reduced_axes, shape_taken
+from .....graph.sizes import product
 from ....rule import Decline, Node, Value
-from ....shapes.layout import ARITHMETIC, COMPARISONS, UNARY, reduced_axes, shape_taken
-from ....sizes import product
 from ..blocks import extreme, is_float
 from ..sorting import sort_order_along
 from . import indexing

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from .....graph.shapes.layout import ints_in, pad_amounts, sizes_in, slice_runs
 from ....rule import Decline, Node, Size, Value
-from ....shapes.layout import ints_in, pad_amounts, sizes_in, slice_runs
 from ..blocks import extended, from_start, positions
 from .rows import Handler, Rows
 

@@ -1,0 +1,1 @@
+"""Words a refusal or a mismatch, at the model's own line."""

@@ -1,0 +1,1 @@
+"""Probes the model, and states what the probes and the guards prove."""

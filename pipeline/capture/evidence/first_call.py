@@ -1,0 +1,65 @@
+"""Chooses the size to trace at, and makes sure that the model runs at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ...checks.probes import feed_bytes, probe_sizes
+from ...config import Config
+from ...config.profile import Profile, Sizes, describe
+from ...errors import Diagnostic, InputError
+from .probing import Probe, ProbeSet
+
+_BUDGET_SHARE = 64
+"""Activations are many times the inputs, and their size is not known before the first trace."""
+
+
+def first_answer(probes: ProbeSet, config: Config) -> Probe:
+    tried = []
+    for sizes in _candidates(probes.profile, probes.budget // _BUDGET_SHARE):
+        tried.append(probes.at(sizes))
+        if tried[-1].outputs:
+            return tried[-1]
+    probes.add_data()
+    if probes.answered:
+        return probes.answered[0]
+    probe = next((probe for probe in tried if probe.sizes == probes.profile.corner("opt")), tried[0])
+    assert probe.raised
+    inputs = ", ".join(f"{s.name}: {s.dtype}{list(s.shape_at(probe.sizes))}" for s in probes.profile.inputs)
+    raise InputError(
+        Diagnostic(
+            f"the model raises at {describe(probe.sizes)}: {probe.raised}",
+            probe.raised.where or config.where("inputs"),
+            (f"it was given {inputs}",),
+            "check each input's shape, dtype and `range` in the config",
+        )
+    )
+
+
+def _candidates(profile: Profile, max_bytes: int) -> Iterator[Sizes]:
+    opt = _shrunk(profile, profile.corner("opt"), max_bytes)
+    yield _unremarkable(profile, opt)
+    yield opt
+    yield from probe_sizes(profile)
+
+
+def _shrunk(profile: Profile, sizes: Sizes, max_bytes: int) -> Sizes:
+    while feed_bytes(profile, sizes) > max_bytes:
+        smaller = {name: dim.sizes[dim.sizes.index(sizes[name]) // 2] for name, dim in profile.dims.items()}
+        if smaller == sizes:
+            break
+        sizes = smaller
+    return sizes
+
+
+def _unremarkable(profile: Profile, near: Sizes) -> Sizes:
+    """Models take short cuts at 1, at square sizes and at round ones, and opt is often all three."""
+    chosen: Sizes = {}
+    for name, dim in profile.dims.items():
+        centre = dim.sizes.index(near[name])
+        nearby = dim.sizes[max(0, centre - 3) : centre + 4]
+        chosen[name] = min(
+            nearby,
+            key=lambda size: (size < 2, size in chosen.values(), size > 4 and size % 2 == 0, abs(size - near[name])),
+        )
+    return chosen

@@ -1,0 +1,59 @@
+"""Warns where agreement on the probes proves little."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ...checks.probes import Array, feed_bytes
+from ...errors import Diagnostic, SourceLine
+from .probing import Probe, ProbeSet
+
+_REAL_VALUES = "give realistic values with `data` or the input's `range`, and check that the weights were loaded"
+_TRIES = 3
+
+
+def weak_evidence(probes: ProbeSet, where: SourceLine | None) -> list[Diagnostic]:
+    answered = probes.answered
+    warnings = [
+        Diagnostic(f"output {name!r} {flaw}, so the checks prove little about it", where, help=_REAL_VALUES)
+        for name in answered[0].outputs
+        if (flaw := _flaw([probe.outputs[name] for probe in answered]))
+    ]
+    if len(warnings) < len(answered[0].outputs):
+        warnings += [
+            Diagnostic(
+                f"no output changes with the values of input {name!r}, so the checks prove little about it",
+                where,
+                help=f"remove the input if the model needs only its shape; otherwise {_REAL_VALUES}",
+            )
+            for name in _ignored_inputs(probes)
+        ]
+    return warnings
+
+
+def _flaw(arrays: list[Array]) -> str | None:
+    filled = [array for array in arrays if array.size]
+    if not filled:
+        return "is empty on every probe"
+    if "float" in filled[0].dtype.name and any(not np.isfinite(a).any() or np.isnan(a).any() for a in filled):
+        return "has NaN or infinite values on the probes"
+    if sum(array.size for array in filled) > 1 and all((array == filled[0].flat[0]).all() for array in filled):
+        return f"is constant ({filled[0].flat[0]}) on every probe"
+    return None
+
+
+def _ignored_inputs(probes: ProbeSet) -> Iterator[str]:
+    cheapest = sorted(probes.answered, key=lambda probe: feed_bytes(probes.profile, probe.sizes))
+    for spec in probes.profile.inputs:
+        verdicts = (_changes_an_output(spec.name, probe, probes) for probe in (cheapest * _TRIES)[:_TRIES])
+        if not any(verdicts):
+            yield spec.name
+
+
+def _changes_an_output(name: str, probe: Probe, probes: ProbeSet) -> bool:
+    other = probes.call(probe.sizes, {**probe.inputs, name: probes.random(probe.sizes)[name]}, "random")
+    return bool(other.raised) or any(
+        not np.array_equal(other.outputs[key], probe.outputs[key]) for key in other.outputs
+    )

@@ -1,0 +1,1 @@
+"""The routes to ONNX: torch.export, TorchScript, and files that are ONNX already."""

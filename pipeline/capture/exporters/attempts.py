@@ -1,0 +1,146 @@
+"""Tries the ways of capturing a module, best evidence first, until one agrees with PyTorch."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+import torch
+
+from ...checks.probes import probe_sizes
+from ...errors import ConversionError, Diagnostic
+from ...progress import note
+from ..branches.composer import Composer
+from ..branches.coverage import Coverage, Unexplained
+from ..branches.regions import NeedsSymbolicBuiltins, Regions
+from ..diagnose.mismatch import explain_mismatch
+from ..diagnose.refusals import ExporterFault
+from ..diagnose.source_lines import is_model_file
+from ..evidence.candidate import Candidate, Failure
+from ..evidence.of_guards import coverage_warnings, guard_evidence
+from ..evidence.of_samples import rejected_sizes, sampled_evidence
+from ..evidence.probing import Probe, ProbeSet
+from ..lowering import Lowering
+from ..model.subject import Subject
+from ..sizes.space import SizeSpace
+from ..to_onnx.translation import NoTranslation, Translator
+from ..tracing.trace import Tracer
+from .captured import Captured
+from .torchscript import export_torchscript
+
+_EXTRA_PROBES_WITHOUT_GUARDS = 8
+
+
+@dataclass
+class Exporters:
+    subject: Subject
+    probes: ProbeSet
+    example: Probe
+    lowerings: Sequence[Lowering]
+    destination: Path
+    scratch: Path
+    _branches_seen: bool = field(default=False, init=False)
+
+    def capture(self) -> Captured:
+        choice = self.subject.config.export.exporter
+        if choice == "torchscript" or isinstance(self.subject.model, torch.jit.ScriptModule):
+            return self._with_torchscript()
+        try:
+            return self._with_torch_export()
+        except ExporterFault as fault:
+            if choice == "dynamo" or self._branches_seen:
+                raise ConversionError(*fault.diagnostics) from fault
+            with contextlib.suppress(ConversionError):
+                return self._with_torchscript(instead_of=fault.diagnostics[0])
+            raise ConversionError(*fault.diagnostics) from fault
+
+    def _with_torch_export(self) -> Captured:
+        tracer = Tracer(self.subject, self.lowerings)
+        try:
+            return self._shadowing_as_needed(tracer)
+        except ExporterFault as fault:
+            # Shadowed built-ins either broke the model's code, or have yet to be tried on it.
+            other = Tracer(self.subject, self.lowerings, [] if tracer.shadowed else self._namespaces_at(fault), False)
+            if not (tracer.shadowed or other.shadowed):
+                raise
+            try:
+                return self._covered(other)
+            except ExporterFault:
+                raise fault from None
+
+    def _shadowing_as_needed(self, tracer: Tracer) -> Captured:
+        while True:
+            with contextlib.suppress(NeedsSymbolicBuiltins):
+                return self._covered(tracer)
+
+    def _namespaces_at(self, fault: ConversionError) -> list[dict[str, object]]:
+        """The globals of the files that a fault points at, if they use a name that can be shadowed."""
+        files = tuple(d.where.file.lstrip("./") for d in fault.diagnostics if d.where)
+        modules = [module for module in list(sys.modules.values()) if isinstance(module, type(sys))]
+        paths = ((module, Path(vars(module).get("__file__") or "<built in>")) for module in modules)
+        own = [(m, path) for m, path in paths if path.as_posix().endswith(files) and is_model_file(str(path))]
+        words = ("int(", "float(", "len(", "math.", "isinstance(")
+        return [vars(m) for m, path in own if any(word in path.read_text(errors="replace") for word in words)]
+
+    def _covered(self, tracer: Tracer) -> Captured:
+        subject, settings = self.subject, self.subject.config.export
+        space = SizeSpace(subject.profile)
+        regions = Regions(tracer, space, self.probes, settings.max_variants)
+        first = regions.add(self.example.sizes).variant
+        self.probes.footprint = first.footprint_model()
+        self._add_standard_probes()
+        composer = Composer(subject, Translator(self.lowerings, settings.opset, subject.sources, space), space)
+        coverage = Coverage(regions, composer, self.probes, space, self._candidate, settings.max_variants)
+        try:
+            candidate = coverage.search()
+            if failures := candidate.failures(self.probes.all, self.probes):
+                raise ExporterFault(explain_mismatch(candidate.model, failures, subject))
+        except NoTranslation as missing:
+            raise ExporterFault(*missing.diagnostics) from missing
+        except Unexplained as wrong:
+            model = composer.single_path(coverage.trace_taken(wrong.variant, wrong.failures[0].probe))
+            raise ExporterFault(explain_mismatch(model, wrong.failures, subject)) from None
+        finally:
+            live = [region for region in regions.all if not region.rejected]
+            self._branches_seen |= bool(regions.branching() and len(live) > 1) or len(first.traces) > 1
+        self._expect_shapes(coverage)
+        names = list(subject.outputs.values())
+        self.probes.varying_axes = {(names[index], axis) for index, axis in first.varying_axes()}
+        used = {name for variant in coverage.served_by.values() for trace in variant.traces for name in trace.lowerings}
+        rejected = tuple(rejected_sizes(self.probes, space, [guard.condition for guard in first.guards]))
+        warnings = (*rejected, *coverage_warnings(coverage))
+        return Captured(candidate, "dynamo", guard_evidence(coverage), tuple(sorted(used)), warnings, rejected)
+
+    def _with_torchscript(self, instead_of: Diagnostic | None = None) -> Captured:
+        note("exporting with the TorchScript exporter")
+        self._add_standard_probes(extra=_EXTRA_PROBES_WITHOUT_GUARDS)
+        candidate = self._candidate(export_torchscript(self.subject, self.example, self.lowerings, self.scratch))
+        failures: list[Failure] = candidate.failures(self.probes.all, self.probes)
+        if failures:
+            raise ConversionError(explain_mismatch(candidate.model, failures, self.subject))
+        rejected = tuple(rejected_sizes(self.probes, SizeSpace(self.subject.profile), []))
+        warnings = list(rejected)
+        if instead_of:
+            message = f"used the TorchScript exporter, whose sizes can only be sampled, because {instead_of.message}"
+            warnings.append(Diagnostic(message, instead_of.where, instead_of.notes))
+        evidence = sampled_evidence(self.probes, "the TorchScript exporter keeps no guards")
+        return Captured(candidate, "torchscript", evidence, (), tuple(warnings), rejected)
+
+    def _candidate(self, model: ir.Model) -> Candidate:
+        return Candidate(model, self.destination, self.scratch)
+
+    def _add_standard_probes(self, extra: int = 0) -> None:
+        settings = self.subject.config.verify
+        self.probes.add_standard(probe_sizes(self.subject.profile, settings.probes + extra, settings.seed))
+
+    def _expect_shapes(self, coverage: Coverage) -> None:
+        """Give each size past the budget the shapes that tracing found, for TensorRT's analysis to be held against."""
+        for probe in self.probes.all:
+            region = coverage.regions.containing(probe.sizes)
+            if not (probe.outputs or probe.raised) and region and not region.rejected:
+                shapes = region.variant.output_shapes(probe.sizes)
+                probe.shapes = dict(zip(self.subject.outputs.values(), shapes, strict=True))

@@ -1,0 +1,103 @@
+"""Captures a PyTorch module: the entry to this package."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from ...checks.compare import compare_outputs
+from ...config import Config
+from ...config.user_code import resolve
+from ...errors import ConversionError, Diagnostic, InputError
+from ...store.structure import Structure
+from ..evidence.first_call import first_answer
+from ..evidence.probing import ModelRaised, Probe, ProbeSet
+from ..evidence.weak_evidence import weak_evidence
+from ..lowering import Lowering
+from ..lowerings import LOWERINGS
+from ..model.saved_program import SavedProgram
+from ..model.subject import Subject
+from .attempts import Exporters
+from .captured import Captured
+
+
+def capture_module(
+    model: torch.nn.Module | torch.export.ExportedProgram, config: Config, graph: Path, scratch: Path
+) -> tuple[Captured, ProbeSet, Structure]:
+    module = SavedProgram(model, config) if isinstance(model, torch.export.ExportedProgram) else model
+    with _quiet_pytorch(), _eval_mode(model):
+        subject = Subject(module, config)
+        probes = ProbeSet(config, subject.run)
+        if subject.state.settles_on_first_call:
+            probes.at(config.profile.corner("opt"))
+        example = first_answer(probes, config)
+        _refuse_memory(subject, example)
+        captured = Exporters(subject, probes, example, _lowerings(config), graph, scratch).capture()
+        if isinstance(module, SavedProgram) and captured.rejected:
+            message = "the saved program was exported for other sizes than the config declares"
+            raise ConversionError(
+                *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
+            )
+        weak = weak_evidence(probes, subject.definition)
+    return replace(captured, warnings=(*captured.warnings, *weak)), probes, subject.structure
+
+
+def _lowerings(config: Config) -> list[Lowering]:
+    where, own = config.where("export", "lowerings"), []
+    for name in config.export.lowerings:
+        own.append(resolve(name, config.folder, where))
+        if not isinstance(own[-1], Lowering):
+            raise InputError(Diagnostic(f"{name} is a {type(own[-1]).__name__}, not a pth2trt.Lowering", where))
+    return [lowering for lowering in (*own, *LOWERINGS) if lowering.name not in config.fix.disable]
+
+
+def _refuse_memory(subject: Subject, example: Probe) -> None:
+    """A cache is harmless. State that changes the next call's result is not, since an engine keeps none."""
+    if not subject.changed_itself:
+        return
+    try:
+        subject.run(example.inputs, keep_state=True)
+        changed = subject.state.changes()
+        remembers = compare_outputs(subject.run(example.inputs), example.outputs).problem
+    except ModelRaised:
+        return
+    if remembers:
+        raise ConversionError(
+            Diagnostic(
+                f"the model keeps state between calls ({', '.join(changed[:5])}), and an engine keeps none",
+                subject.line_that_sets(changed),
+                help="pass the state in as an input and return it as an output",
+            )
+        )
+
+
+@contextmanager
+def _eval_mode(model: object) -> Iterator[None]:
+    """A live module is handed back as it came."""
+    training = [module for module in model.modules() if module.training] if isinstance(model, torch.nn.Module) else []
+    if training and isinstance(model, torch.nn.Module):
+        model.eval()
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
+@contextmanager
+def _quiet_pytorch() -> Iterator[None]:
+    """PyTorch logs whole graphs and tracebacks for failures that are mended here, or reported better."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

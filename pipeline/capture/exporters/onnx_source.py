@@ -1,0 +1,109 @@
+"""Takes a model that is already ONNX. The file as ONNX Runtime runs it stands in for PyTorch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnx_ir.passes.common as passes
+
+from ...checks.probes import Feed, probe_sizes
+from ...config import Config
+from ...config.profile import TensorSpec
+from ...errors import ConversionError, Diagnostic, InputError
+from ...graph import provenance
+from ...graph.cpu_runner import GraphRunError, GraphRunner
+from ...store.structure import Structure
+from ..diagnose.source_lines import SourceFinder
+from ..evidence.candidate import Candidate
+from ..evidence.first_call import first_answer
+from ..evidence.of_samples import rejected_sizes, sampled_evidence
+from ..evidence.probing import ModelRaised, ProbeSet
+from ..evidence.weak_evidence import weak_evidence
+from ..model.output_names import OutputError, choose_outputs
+from ..sizes.space import SizeSpace
+from ..to_onnx.interface import declared_shape, name_interface
+from .captured import Captured
+
+_EXTRA_PROBES = 8
+
+
+def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tuple[Captured, ProbeSet, Structure]:
+    where = config.where("model", "file")
+    try:
+        original, model = GraphRunner(file), ir.load(file)
+    except GraphRunError as error:
+        message = f"ONNX Runtime cannot load {file.name}, so there is nothing to check an engine against"
+        raise ConversionError(Diagnostic(message, where, (str(error).replace(str(file), file.name),))) from None
+    inputs, outputs = _match_inputs(model, config), _choose_outputs(model, config)
+    _keep_source_lines(model, SourceFinder(config.folder))
+    passes.InlinePass()(model)
+    passes.RemoveUnusedNodesPass()(model)
+    name_interface(model, config.profile, list(outputs))
+
+    def run(feed: Feed) -> Feed:
+        try:
+            result = original.run({inputs[name]: array for name, array in feed.items()})
+        except GraphRunError as error:
+            raise ModelRaised(str(error), where) from None
+        return {name: result[own] for name, own in outputs.items()}
+
+    probes = ProbeSet(config, run)
+    first_answer(probes, config)
+    probes.add_standard(probe_sizes(config.profile, config.verify.probes + _EXTRA_PROBES, config.verify.seed))
+    candidate = Candidate(model, graph, scratch)
+    if failures := candidate.failures(probes.all, probes):
+        message = f"{file.name} gives other results when it is run again at {failures[0].probe.label}"
+        raise ConversionError(Diagnostic(message, where, (failures[0].problem,), "make any noise an input"))
+    evidence = sampled_evidence(probes, "an ONNX file has no guards, and is its own reference")
+    rejected = rejected_sizes(probes, SizeSpace(config.profile), [])
+    captured = Captured(candidate, "onnx", evidence, (), (*rejected, *weak_evidence(probes, where)), tuple(rejected))
+    return captured, probes, {"dict": {name: {"tensor": name} for name in outputs}}
+
+
+def _match_inputs(model: ir.Model, config: Config) -> dict[str, str]:
+    """The file's name for each of the config's inputs. The graph's inputs are put in the config's order."""
+    own = {value.name or "": value for value in model.graph.inputs if value.name not in model.graph.initializers}
+    specs = config.profile.inputs
+    if len(own) != len(specs):
+        message = f"the ONNX file takes {', '.join(own)}, and the config gives {', '.join(s.name for s in specs)}"
+        raise InputError(Diagnostic(message, config.where("inputs")))
+    order = [spec.name for spec in specs] if own.keys() == {spec.name for spec in specs} else list(own)
+    for spec, name in zip(specs, order, strict=True):
+        _check_input(own[name], spec, config)
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(own[name] for name in order)
+    return {spec.name: name for spec, name in zip(specs, order, strict=True)}
+
+
+def _check_input(value: ir.Value, spec: TensorSpec, config: Config) -> None:
+    where, declared = config.where("inputs", spec.name), declared_shape(spec.shape, config.profile)
+    dtype = value.dtype.numpy() if value.dtype is not None else None
+    mismatch = f"{spec.name} is {dtype}{value.shape} in the ONNX file, and {spec.dtype}{declared} in the config"
+    if dtype != np.dtype(spec.dtype) or (value.shape is not None and len(value.shape) != len(declared)):
+        raise InputError(Diagnostic(mismatch, where))
+    for saved, size in zip(value.shape or (), declared, strict=False):
+        if isinstance(saved, int) and saved > 0 and saved != size:
+            if isinstance(size, int):
+                raise InputError(Diagnostic(mismatch, where))
+            advice = f"export it again with that axis dynamic, give the PyTorch model instead, or write {saved}"
+            raise ConversionError(Diagnostic(f"{size} is declared dynamic, but {mismatch}", where, help=advice))
+
+
+def _choose_outputs(model: ir.Model, config: Config) -> dict[str, str]:
+    """The file's name for each of the engine's outputs. The others are removed from the graph."""
+    own = {value.name or "": value for value in model.graph.outputs}
+    try:
+        chosen = choose_outputs([(name,) for name in own], config.outputs, [s.name for s in config.profile.inputs])
+    except OutputError as error:
+        raise InputError(Diagnostic(str(error), config.where("outputs"))) from None
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(own[str(path[0])] for path in chosen)
+    return {name: str(path[0]) for path, name in chosen.items()}
+
+
+def _keep_source_lines(model: ir.Model, sources: SourceFinder) -> None:
+    for node in model.graph.all_nodes():
+        if source := sources.in_traceback(node.metadata_props.pop("pkg.torch.onnx.stack_trace", "")):
+            node.metadata_props.setdefault(provenance.SOURCE_KEY, provenance.encode(source))

@@ -1,0 +1,176 @@
+"""The TorchScript exporter: for TorchScript files, and for what torch.export cannot take.
+
+It keeps no guards. Its warnings about tensors that were turned into Python values are the only sign of a frozen
+branch or size, so each is a blocker unless its line is a mere check.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import onnx_ir as ir
+import onnx_ir.passes.common as passes
+import torch
+from torch.jit._trace import TracerWarning
+from torch.overrides import TorchFunctionMode
+
+from ...errors import ConversionError, Diagnostic, SourceLine
+from ...graph import provenance
+from ..diagnose.source_lines import is_model_file, model_stack, summary_of
+from ..diagnose.source_reading import is_check
+from ..evidence.probing import Probe
+from ..loading import without_gpu
+from ..lowering import Lowering
+from ..model.subject import Subject, to_tensor
+from ..to_onnx.interface import forget_inner_shapes, name_interface
+from ..tracing.trace import is_dynamic
+
+MAX_OPSET = 20
+_FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
+_FROZEN = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len to get")
+
+
+class _Entry(torch.nn.Module):
+    def __init__(self, subject: Subject) -> None:
+        super().__init__()
+        self.model, self._subject = subject.model, subject
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(self._subject.select(self._subject.call_model(tensors)))
+
+
+def export_torchscript(subject: Subject, example: Probe, lowerings: Sequence[Lowering], scratch: Path) -> ir.Model:
+    profile, outputs = subject.profile, list(subject.outputs.values())
+    opset = min(subject.config.export.opset, MAX_OPSET)
+    axes = {
+        spec.name: {axis: str(size) for axis, size in enumerate(spec.shape) if is_dynamic(size, profile)}
+        for spec in profile.inputs
+    }
+    file = Path(tempfile.mkdtemp(dir=scratch)) / "traced.onnx"
+    tensors = tuple(map(to_tensor, example.inputs.values()))
+    blockers: list[Diagnostic] = []
+    try:
+        with torch.no_grad(), without_gpu(), _quiet(), _symbolics(lowerings, opset), _frozen_values(subject, blockers):
+            entry: Any = _Entry(subject).eval()
+            if any(isinstance(module, torch.jit.ScriptModule) for module in subject.model.modules()):
+                entry = torch.jit.trace(entry, tensors, check_trace=False)
+            torch.onnx.export(
+                entry,
+                tensors,
+                str(file),
+                dynamo=False,
+                verbose=True,  # the only way to keep each node's stack
+                opset_version=opset,
+                input_names=list(axes),
+                dynamic_axes=axes,
+                operator_export_type=torch.onnx.OperatorExportTypes.ONNX,
+            )
+    except Exception as error:
+        where = _source(subject, str(error)) or subject.sources.raised(error) or subject.definition
+        blockers.append(Diagnostic("the TorchScript exporter cannot export this", where, (summary_of(error),)))
+    finally:
+        subject.state.restore()
+    if blockers:
+        raise ConversionError(*dict.fromkeys(blockers))
+    model = ir.load(file)
+    ir.external_data.load_to_model(model)
+    return _tidied(model, subject, outputs)
+
+
+def _tidied(model: ir.Model, subject: Subject, outputs: list[str]) -> ir.Model:
+    graph = model.graph
+    for node in graph.all_nodes():
+        if source := _source(subject, node.doc_string or "", node.name or ""):
+            node.metadata_props[provenance.SOURCE_KEY] = provenance.encode(source)
+        node.doc_string = None
+    graph.doc_string = None
+    # The exporter drops an input that nothing reads.
+    present = {value.name: value for value in graph.inputs}
+    graph.inputs.clear()
+    for spec in subject.profile.inputs:
+        dtype = ir.tensor(torch.empty(0, dtype=getattr(torch, spec.dtype))).dtype
+        graph.inputs.append(present.get(spec.name) or ir.val(spec.name, dtype))
+    passes.InlinePass()(model)
+    name_interface(model, subject.profile, outputs)
+    forget_inner_shapes(model)
+    return model
+
+
+def _source(subject: Subject, stack: str, node_name: str = "") -> SourceLine | None:
+    found = subject.sources.among((file.strip(), int(line)) for file, line in _FRAME.findall(stack))
+    found = found or subject.sources.in_traceback(stack)
+    # A scope such as `body.1` repeats the name of the container before it.
+    scopes = node_name.split("/")[2:-1]
+    module = ".".join(scope.removeprefix(f"{outer}.") for outer, scope in zip(["", *scopes], scopes, strict=False))
+    return SourceLine(found.file, found.line, found.text, module, found.caller) if found else None
+
+
+@contextlib.contextmanager
+def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for name, symbolic in {k: v for lowering in reversed(lowerings) for k, v in lowering.symbolics.items()}.items():
+            torch.onnx.utils.register_custom_op_symbolic(name, symbolic, opset)
+            stack.callback(torch.onnx.utils.unregister_custom_op_symbolic, name, opset)
+        yield
+
+
+@contextlib.contextmanager
+def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[None]:
+    def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
+        if not (issubclass(category, TracerWarning) and _FROZEN.search(str(message))):
+            return
+        # The warning's own place may be a method of Tensor, or a wrapper of ours, that the model called.
+        frames = (frame for frame in model_stack(sys._getframe()) if not _is_relay(frame))
+        if (caller := next(frames, None)) is None:
+            return
+        file, line = caller.f_code.co_filename, caller.f_lineno
+        if is_model_file(file) and not is_check(file, line):
+            blockers.append(
+                Diagnostic(
+                    "the TorchScript tracer would freeze a tensor's value or size here, for every other input",
+                    subject.sources.here() or subject.sources.line(file, line),
+                    (str(message).split(". ")[0],),
+                    "keep the value a tensor, or use `export.exporter: auto`, which exports each side of a branch",
+                )
+            )
+
+    class SilentTests(TorchFunctionMode):
+        """These return a Python bool, and the tracer says nothing."""
+
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if getattr(func, "__name__", "") in ("equal", "allclose"):
+                record("Converting a tensor to a Python boolean", TracerWarning, "", 0)
+            return func(*args, **(kwargs or {}))
+
+    with warnings.catch_warnings(), SilentTests():
+        warnings.simplefilter("always")
+        warnings.showwarning = record  # type: ignore[assignment]
+        yield
+
+
+def _is_relay(frame: FrameType) -> bool:
+    module = frame.f_globals.get("__name__", "")
+    return module in ("warnings", "_py_warnings", "torch._tensor", "torch.overrides") or module.startswith("pth2trt.")
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter prints its graph from C++, past `sys.stdout`."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    try:
+        with open(os.devnull, "w") as sink:
+            os.dup2(sink.fileno(), 1)
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,1 +1,0 @@
-"""From exported programs to one ONNX graph."""

@@ -1,0 +1,47 @@
+"""A `.pt2` program as a module, so that it is traced and checked like any other."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.fx.traceback
+
+from ...config import Config
+from ...errors import ConversionError, Diagnostic, InputError
+from ..tracing.trace import is_dynamic
+
+
+class SavedProgram(torch.nn.Module):
+    def __init__(self, program: torch.export.ExportedProgram, config: Config) -> None:
+        super().__init__()
+        self.program = program.module()
+        self._saved = {node.name: node.meta.get("val") for node in self.program.graph.find_nodes(op="placeholder")}
+        tensors = [name for name, value in self._saved.items() if isinstance(value, torch.Tensor)]
+        given = [spec.name for spec in config.profile.inputs]
+        if len(given) != len(tensors):
+            message = f"the saved program takes {', '.join(tensors)}, and the config gives {', '.join(given)}"
+            raise InputError(Diagnostic(message, config.where("inputs")))
+        self._order = given if set(given) == set(tensors) else tensors
+        self._refuse_static_axes(config)
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        arguments = {**self._saved, **dict(zip(self._order, tensors, strict=True))}
+        # Run node by node, each node's saved source line passes to what is traced from it.
+        with torch.fx.traceback.preserve_node_meta():
+            flat = torch.fx.Interpreter(self.program).run(*arguments.values(), enable_io_processing=False)
+        return self.program.graph.process_outputs(flat)
+
+    def _refuse_static_axes(self, config: Config) -> None:
+        frozen = [
+            Diagnostic(
+                f"{declared} is declared dynamic, but the saved program has axis {axis} of {name} fixed at {saved}",
+                config.where("inputs", spec.name),
+                help=f"export the program again with that axis in dynamic_shapes, or write {saved} for it",
+            )
+            for spec, name in zip(config.profile.inputs, self._order, strict=True)
+            for axis, (declared, saved) in enumerate(zip(spec.shape, self._saved[name].shape, strict=False))
+            if isinstance(saved, int) and is_dynamic(declared, config.profile)
+        ]
+        if frozen:
+            raise ConversionError(*frozen)

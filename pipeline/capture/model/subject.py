@@ -1,0 +1,155 @@
+"""The model as a function from the config's inputs to the engine's outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from ...checks.probes import Array, Feed
+from ...config import Config
+from ...errors import ConversionError, Diagnostic, InputError, SourceLine
+from ...store.structure import Structure
+from ..diagnose.source_lines import SourceFinder, summary_of
+from ..evidence.probing import ModelRaised
+from ..loading import without_gpu
+from .arguments import ArgumentError, Arguments, parameters_of
+from .module_state import ModuleState
+from .output_names import OutputError, OutputPath, choose_outputs, dotted
+from .outputs import structure_of, tensors_of
+
+
+def to_tensor(array: Array) -> torch.Tensor:
+    """A copy, since models write to their inputs."""
+    if array.dtype == ml_dtypes.bfloat16:
+        return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)
+    return torch.from_numpy(array.copy())
+
+
+def to_array(tensor: torch.Tensor) -> Array:
+    tensor = tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+    if tensor.dtype == torch.bfloat16:
+        return np.asarray(tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16))
+    return tensor.numpy()
+
+
+class OutputsChanged(Exception):
+    """The model returns other tensors than it did at the first size."""
+
+
+class Subject:
+    def __init__(self, model: torch.nn.Module, config: Config) -> None:
+        self.model, self.config, self.profile = model, config, config.profile
+        self.sources = SourceFinder(config.folder, {id(module): path for path, module in model.named_modules()})
+        self.outputs: dict[OutputPath, str] = {}
+        self.structure: Structure = {}
+        self.state = ModuleState(model)
+        self.changed_itself = False
+        self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
+        self._all_paths: list[OutputPath] = []
+        self._method_name = getattr(config.model, "method", None) or "forward"
+        method = getattr(model, self._method_name, None)
+        if not callable(method):
+            message = f"{type(model).__name__} has no method {self._method_name!r}"
+            raise InputError(Diagnostic(message, config.where("model", "method")))
+        self.definition = self._definition(method)
+        self._arguments = self._bind(method)
+
+    def call_model(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """`source_lines` knows this function by name: the model's frames are those inside it."""
+        args, kwargs = self._arguments.bind(tensors)
+        entry = self.model if self._method_name == "forward" else getattr(self.model, self._method_name)
+        return entry(*args, **kwargs)
+
+    def select(self, result: Any) -> list[torch.Tensor]:
+        """The engine's outputs out of the model's result. A complex one gains a last axis of 2."""
+        tensors = tensors_of(result)
+        if not self.outputs:
+            self._name_outputs(result, list(tensors))
+        expected = list(self.outputs) if self.config.outputs else self._all_paths
+        if not tensors.keys() >= set(expected) or (not self.config.outputs and len(tensors) != len(expected)):
+            now, before = (", ".join(dotted(p) or "one tensor" for p in paths) for paths in (tensors, expected))
+            raise OutputsChanged(f"it returns ({now}) here, and ({before}) at other sizes or values")
+        chosen = [tensors[path] for path in self.outputs]
+        return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in chosen]
+
+    def run(self, feed: Feed, keep_state: bool = False) -> Feed:
+        """PyTorch's own answer, with no lowering in the way."""
+        try:
+            result = self._call_eagerly(feed)
+        except (Exception, SystemExit) as error:
+            self.state.restore()
+            where = self.sources.raised(error) if "TorchScript" not in str(error) else None
+            raise ModelRaised(summary_of(error), where or self.sources.in_traceback(str(error))) from error
+        try:
+            arrays = [to_array(tensor) for tensor in self.select(result)]
+        except OutputsChanged as change:
+            raise self.refusal_for(change) from None
+        finally:
+            self.changed_itself |= bool(self.state.changes())
+            if not keep_state:
+                self.state.restore()
+        return dict(zip(self.outputs.values(), arrays, strict=True))
+
+    def _call_eagerly(self, feed: Feed) -> Any:
+        with torch.no_grad():
+            if self._has_fast_path:
+                # Hiding the GPU also turns off this module's fast path, whose results differ.
+                with contextlib.suppress(Exception):
+                    return self.call_model([to_tensor(array) for array in feed.values()])
+                self.state.restore()
+            with without_gpu():
+                return self.call_model([to_tensor(array) for array in feed.values()])
+
+    def line_that_sets(self, attributes: Sequence[str]) -> SourceLine | None:
+        """The first line, outside `__init__`, of the owning module's class that writes one of these attributes."""
+        for attribute in attributes:
+            path, _, name = attribute.rpartition(".")
+            with contextlib.suppress(AttributeError, OSError, TypeError):
+                for key, method in vars(type(self.model.get_submodule(path))).items():
+                    if inspect.isfunction(method) and key != "__init__":
+                        lines, start = inspect.getsourcelines(method)
+                        for number, text in enumerate(lines, start):
+                            if re.search(rf"self\.{re.escape(name)}\b(\[.*\])?\s*([-+*/]?=[^=]|\.\w+_\()", text):
+                                return replace(self.sources.line(method.__code__.co_filename, number), module=path)
+        return self.definition
+
+    def refusal_for(self, change: OutputsChanged) -> ConversionError:
+        advice = "return the same tensors on every path, or list the common ones in `outputs`"
+        return ConversionError(Diagnostic(f"an engine has fixed outputs, but {change}", self.definition, help=advice))
+
+    def _name_outputs(self, result: Any, paths: list[OutputPath]) -> None:
+        try:
+            self.outputs = choose_outputs(paths, self.config.outputs, [spec.name for spec in self.profile.inputs])
+        except OutputError as error:
+            where = self.config.where("outputs") if paths else self.definition
+            raise InputError(Diagnostic(str(error), where)) from None
+        self._all_paths, self.structure = paths, structure_of(result, self.outputs)
+
+    def _bind(self, method: Any) -> Arguments:
+        parameters = parameters_of(method)
+        try:
+            constants = getattr(self.config.model, "call", None) or {}
+            return Arguments([spec.name for spec in self.profile.inputs], parameters, constants)
+        except ArgumentError as error:
+            signature = f"{type(self.model).__name__}.{self._method_name}({', '.join(p.name for p in parameters)})"
+            raise InputError(
+                Diagnostic(
+                    f"the inputs do not fit {signature}: {error}",
+                    self.config.where("inputs"),
+                    (f"it is defined at {self.definition}",) if self.definition else (),
+                    "tensors go under `inputs` and constants under `model.call`; `name.0` and `name.key` are "
+                    "elements of a list or dict argument",
+                )
+            ) from None
+
+    def _definition(self, method: Any) -> SourceLine | None:
+        code = getattr(inspect.unwrap(method), "__code__", None)
+        return self.sources.among([(code.co_filename, code.co_firstlineno)]) if code else None

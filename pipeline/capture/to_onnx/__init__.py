@@ -1,0 +1,1 @@
+"""Translates an exported program to ONNX, and gives the graph its inputs and outputs."""

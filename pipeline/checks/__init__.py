@@ -1,0 +1,1 @@
+"""What results are held against, and how: probes, references, comparators, metrics and tolerances."""

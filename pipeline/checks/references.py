@@ -1,0 +1,102 @@
+"""PyTorch's own inputs and outputs at each probe, stored so that every later check runs without PyTorch."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Literal
+
+import numpy as np
+
+from ..config.profile import Sizes, describe
+from .probes import Array, Feed
+
+Origin = Literal["random", "data", "stress"]
+"""`stress` values were made to reach a rare branch: they test the graph's logic, and say nothing of typical ranges."""
+
+_INDEX = "index.json"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One call of the model. Its tensors stay on disk until they are asked for."""
+
+    sizes: Sizes
+    origin: Origin
+    output_shapes: dict[str, tuple[int, ...]]
+    has_values: bool
+    """False where the size was past the memory budget, and is checked by shape alone."""
+    _file: Path
+    _position: int
+    _dtypes: dict[str, dict[str, str]]
+
+    @property
+    def label(self) -> str:
+        return describe(self.sizes) + {"random": "", "data": " on data", "stress": " on extreme values"}[self.origin]
+
+    def inputs(self) -> Feed:
+        return self._read("inputs")
+
+    def outputs(self) -> Feed:
+        return self._read("outputs")
+
+    def _read(self, side: str) -> Feed:
+        with np.load(self._file, allow_pickle=False) as archive:
+            # The view restores bfloat16, which the .npy format holds as raw bytes.
+            return {
+                name: archive[f"{self._position}/{side}/{index}"].view(dtype)
+                for index, (name, dtype) in enumerate(self._dtypes[side].items())
+            }
+
+
+def load_references(path: Path) -> list[Reference]:
+    with zipfile.ZipFile(path) as archive:
+        index = json.loads(archive.read(_INDEX))
+    return [
+        Reference(
+            entry["sizes"],
+            entry["origin"],
+            {name: tuple(shape) for name, shape in entry["output_shapes"].items()},
+            bool(entry["dtypes"]),
+            path,
+            position,
+            entry["dtypes"],
+        )
+        for position, entry in enumerate(index)
+    ]
+
+
+def with_values(references: list[Reference]) -> Iterator[Reference]:
+    return (reference for reference in references if reference.has_values)
+
+
+class ReferenceWriter:
+    """Streams references into one `.npz` file, whose bytes depend on its contents alone."""
+
+    def __init__(self, path: Path) -> None:
+        self._archive = zipfile.ZipFile(path, "w")
+        self._index: list[dict[str, Any]] = []
+
+    def add(self, sizes: Sizes, origin: Origin, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+        sides = {"inputs": inputs, "outputs": outputs}
+        for side, tensors in sides.items():
+            for index, array in enumerate(tensors.values()):
+                member = zipfile.ZipInfo(f"{len(self._index)}/{side}/{index}.npy")
+                with self._archive.open(member, "w", force_zip64=True) as stream:
+                    np.save(stream, array, allow_pickle=False)
+        self.add_shapes(sizes, {name: array.shape for name, array in outputs.items()}, origin)
+        self._index[-1]["dtypes"] = {s: {n: a.dtype.name for n, a in t.items()} for s, t in sides.items()}
+
+    def add_shapes(self, sizes: Sizes, output_shapes: Mapping[str, tuple[int, ...]], origin: Origin = "random") -> None:
+        self._index.append({"sizes": sizes, "origin": origin, "output_shapes": dict(output_shapes), "dtypes": {}})
+
+    def __enter__(self) -> ReferenceWriter:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        with self._archive:
+            self._archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(self._index))

@@ -1,0 +1,267 @@
+"""Reads and writes ONNX files.
+
+graph-surgeon's own import and export drop node metadata, cannot read external data and damage some types.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper
+
+from ..errors import ConversionError, Diagnostic, InputError
+from .ir import Body, Node, Value, constant, lazy_constant
+from .protos import attribute_protos, numpy_type, onnx_type
+from .provenance import all_nodes
+from .region import Region
+from .weights import WeightReader, WeightWriter
+
+OLDEST_OPSET = 18
+"""Older files are upgraded, so that rules meet one spelling of each operator."""
+Scope = ChainMap[str, Value]
+
+
+@dataclass
+class Document:
+    """A graph, and what else its file held."""
+
+    graph: Body
+    header: onnx.ModelProto
+    """The model with no nodes and no weights."""
+    weights: WeightReader
+
+
+def read_graph(path: Path) -> Document:
+    model = _upgraded(_inlined(onnx.load(path, load_external_data=False)))
+    reader = _Reader(_opset_of(model), WeightReader(path.parent))
+    graph = reader.body(model.graph, ChainMap())
+    header = onnx.ModelProto(ir_version=max(model.ir_version, 10), graph=onnx.GraphProto(output=model.graph.output))
+    for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        setattr(header, name, getattr(model, name))
+    header.opset_import.extend(model.opset_import)
+    header.metadata_props.extend(model.metadata_props)
+    return Document(graph, header, reader.weights)
+
+
+def _opset_of(model: onnx.ModelProto) -> int:
+    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=20)
+
+
+def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not model.functions:
+        return model
+    from onnx import inliner
+
+    return inliner.inline_local_functions(model, convert_version=False)
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    if _opset_of(model) >= OLDEST_OPSET:
+        return model
+    from onnx import version_converter
+
+    try:
+        upgraded = version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, ValueError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        problem = f"the graph has opset {_opset_of(model)}, and ONNX cannot upgrade it to {OLDEST_OPSET}"
+        advice = f"export the model with opset {OLDEST_OPSET} or later"
+        raise ConversionError(Diagnostic(problem, notes=(str(error),), help=advice)) from error
+    metadata = {node.name: node.metadata_props for node in all_nodes(model.graph) if node.name}
+    for node in all_nodes(upgraded.graph):
+        if not node.metadata_props:
+            node.metadata_props.extend(metadata.get(node.name, ()))
+    return upgraded
+
+
+class _Reader:
+    def __init__(self, opset: int, weights: WeightReader) -> None:
+        self.opset, self.weights, self.region = opset, weights, Region()
+
+    def body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
+        body, scope = Body(proto.name or "graph", self.opset, self.region), outer.new_child()
+        scope.update({tensor.name: self._constant(tensor.name, tensor) for tensor in proto.initializer})
+        scope.update({s.values.name: constant(self._dense(s), s.values.name) for s in proto.sparse_initializer})
+        body.inputs = [Value(info.name) for info in proto.input if info.name not in scope.maps[0]]
+        scope.update({value.name: value for value in body.inputs})
+        # Every output is known before any node is read, since some tools write nodes out of order.
+        for node in proto.node:
+            if node.op_type == "Constant" and node.domain in ("", "ai.onnx"):
+                scope[node.output[0]] = self._constant_node(node)
+            else:
+                scope.update({name: Value(name) for name in node.output if name})
+        for info in (*proto.input, *proto.value_info, *proto.output):
+            if info.name in scope.maps[0] and info.HasField("type"):
+                scope[info.name].declared = onnx.TypeProto.FromString(info.type.SerializeToString())
+        body.nodes = [self._node(node, body, scope) for node in proto.node if not _is_constant(node, scope)]
+        body.outputs.extend([_lookup(scope, info.name) for info in proto.output])
+        return body
+
+    def _node(self, proto: onnx.NodeProto, body: Body, scope: Scope) -> Node:
+        inputs, outputs = ([_lookup(scope, name) for name in names] for names in (proto.input, proto.output))
+        attrs = {attribute.name: self._attribute(attribute, scope) for attribute in proto.attribute}
+        node = Node(proto.op_type, inputs, outputs, attrs, body)
+        node.name, node.domain = proto.name or proto.op_type, "" if proto.domain == "ai.onnx" else proto.domain
+        node.metadata = {entry.key: entry.value for entry in proto.metadata_props}
+        return node
+
+    def _attribute(self, attribute: AttributeProto, scope: Scope) -> Any:
+        if attribute.type == AttributeProto.GRAPH:
+            return self.body(attribute.g, scope)
+        if attribute.type == AttributeProto.TENSOR:
+            return self.weights.read(attribute.t)
+        value = helper.get_attribute_value(attribute)
+        return [*map(_text, value)] if isinstance(value, list) else _text(value)
+
+    def _constant(self, name: str, tensor: onnx.TensorProto) -> Value:
+        dtype = numpy_type(tensor.data_type)
+        if dtype is None:
+            raise InputError(f"the constant {name!r} has a type that this version of onnx does not know")
+        value = lazy_constant(name, dtype, tuple(tensor.dims), partial(self.weights.read, tensor))
+        value.stored = tensor
+        return value
+
+    def _constant_node(self, node: onnx.NodeProto) -> Value:
+        attribute, name = node.attribute[0], node.output[0]
+        if attribute.name == "value":
+            return self._constant(name, attribute.t)
+        if attribute.name == "sparse_value":
+            return constant(self._dense(attribute.sparse_tensor), name)
+        dtype = np.float32 if "float" in attribute.name else np.int64 if "int" in attribute.name else object
+        return constant(np.array(helper.get_attribute_value(attribute), dtype), name)
+
+    def _dense(self, sparse: onnx.SparseTensorProto) -> Any:
+        values, indices = self.weights.read(sparse.values), self.weights.read(sparse.indices)
+        dense = np.zeros(tuple(sparse.dims), values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        return dense
+
+
+def _is_constant(node: onnx.NodeProto, scope: Scope) -> bool:
+    return node.op_type == "Constant" and scope[node.output[0]].is_constant
+
+
+def _lookup(scope: Scope, name: str) -> Value:
+    if name and name not in scope:
+        raise InputError(f"the ONNX graph reads the tensor {name!r}, which nothing makes")
+    return scope[name] if name else Value("")
+
+
+def _text(value: Any) -> Any:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
+
+
+def write_graph(document: Document, path: Path) -> None:
+    model, graph = onnx.ModelProto(), document.graph
+    model.CopyFrom(document.header)
+    outputs = list(document.header.graph.output)
+    model.graph.Clear()
+    writer = _Writer([*(value.name for value in graph.inputs), *(info.name for info in outputs)])
+    writer.names.update({value: value.name for value in graph.inputs})
+    writer.body(graph, model.graph, outputs)
+    domains = {"", *(node.domain for node in graph.walk())}
+    versions = {entry.domain: entry.version for entry in model.opset_import} | {"": graph.opset}
+    del model.opset_import[:]
+    model.opset_import.extend(helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(domains))
+    with WeightWriter(path, sum(map(byte_count, writer.constants)), document.weights) as weights:
+        for value in writer.constants:
+            weights.write(value, writer.names[value], model.graph.initializer.add())
+    path.write_bytes(model.SerializeToString())
+
+
+def byte_count(value: Value) -> int:
+    return math.prod(size for size in value.shape if isinstance(size, int)) * value.dtype.itemsize
+
+
+class _UniqueNames:
+    def __init__(self, reserved: list[str]) -> None:
+        self._uses = dict.fromkeys(reserved, 1)
+
+    def take(self, wish: str) -> str:
+        name = wish
+        while name in self._uses:
+            self._uses[wish] += 1
+            name = f"{wish}_{self._uses[wish]}"
+        self._uses[name] = 1
+        return name
+
+
+class _Writer:
+    def __init__(self, reserved: list[str]) -> None:
+        self.names: dict[Value, str] = {}
+        self.constants: list[Value] = []
+        self._tensor_names, self._node_names = _UniqueNames(reserved), _UniqueNames([])
+        self._small_constants: dict[Any, str] = {}
+
+    def body(self, body: Body, proto: onnx.GraphProto, declared: list[onnx.ValueInfoProto] | None = None) -> None:
+        proto.name = body.name
+        for value in body.inputs:
+            if declared is not None and value.declared:
+                proto.input.add(name=value.name, type=value.declared)
+            else:
+                _describe(value, proto.input.add(name=self._name(value)))
+        wanted = [info.name for info in declared or ()] or [self._tensor_names.take(v.name) for v in body.outputs]
+        for value, name in zip(body.outputs, wanted, strict=True):
+            if value.producer and value.producer.body is body:
+                self.names.setdefault(value, name)
+        for node in body.nodes:
+            if not node.removed:
+                self._node(node, proto, set(wanted))
+        for index, (value, name) in enumerate(zip(body.outputs, wanted, strict=True)):
+            if self._name(value) != name:
+                label = self._node_names.take(f"{name}~Identity")
+                proto.node.add(op_type="Identity", name=label, input=[self._name(value)], output=[name])
+            _describe(value, proto.output.add(name=name), declared[index].type if declared else None)
+
+    def _node(self, node: Node, graph: onnx.GraphProto, outputs: set[str]) -> None:
+        proto = graph.node.add(op_type=node.op, name=self._node_names.take(node.name))
+        if node.domain:
+            proto.domain = node.domain
+        proto.input.extend(map(self._name, node.inputs))
+        proto.output.extend(map(self._name, node.outputs))
+        proto.attribute.extend(attribute_protos(node))
+        for name, body in node.attrs.items():
+            if isinstance(body, Body):
+                self.body(body, proto.attribute.add(name=name, type=AttributeProto.GRAPH).g)
+        for key, text in node.metadata.items():
+            proto.metadata_props.add(key=key, value=text)
+        for value, name in zip(node.outputs, proto.output, strict=True):
+            if name and name not in outputs and value.facts.dtype is not None:
+                _describe(value, graph.value_info.add(name=name))
+
+    def _name(self, value: Value) -> str:
+        if value.name and value not in self.names:
+            key = value.key if value.is_constant else None
+            self.names[value] = self._small_constants.get(key) or self._tensor_names.take(value.name)
+            if value.is_constant and key not in self._small_constants:
+                self._small_constants[key] = self.names[value]
+                self.constants.append(value)
+        return self.names.get(value, "")
+
+
+def _describe(value: Value, info: onnx.ValueInfoProto, original: onnx.TypeProto | None = None) -> None:
+    """A size that varies is left unnamed, unless it is an output's and the file had a name for it."""
+    dtype, shape = value.facts.dtype, value.facts.shape
+    if dtype is None or (shape is None and original):
+        if known := original or value.declared:
+            info.type.CopyFrom(known)
+        return
+    info.type.tensor_type.elem_type = onnx_type(dtype)
+    if shape is not None:
+        labels = [dim.dim_param for dim in original.tensor_type.shape.dim] if original else []
+        info.type.tensor_type.shape.SetInParent()
+        for axis, size in enumerate(shape):
+            dim = info.type.tensor_type.shape.dim.add()
+            if isinstance(size, int) and size >= 0:
+                dim.dim_value = size
+            elif len(labels) == len(shape) and labels[axis]:
+                dim.dim_param = labels[axis]

@@ -1,0 +1,163 @@
+"""Streams calibration samples through a network, keeping statistics whose size does not depend on their number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ... import progress
+from ...checks import padding
+from ...checks.probes import Array, Feed
+from ..measure import taps
+from ..network import Network
+from .layers import Layer
+
+_VALUES_PER_BATCH = 1 << 19
+"""Of each tensor, beyond which its positions are thinned. The extremes are still exact."""
+FEW_VALUES = 16384
+"""Fewer do not show a tensor's tail, so nothing is clipped and its range is widened by `_SPARSE_ROOM`."""
+_SPARSE_ROOM = 1.5
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a tensor's channels are."""
+
+    channels: int = 1
+    conv_rank: int = 0
+    """The tensor's rank when the channels are on axis 1; zero when they are on the last."""
+
+
+def layouts(network: Network, tensors: Iterable[str], layers: Collection[Layer]) -> dict[str, Layout]:
+    read: dict[str, set[Layout]] = {}
+    for layer in layers:
+        read.setdefault(layer.input, set()).add(Layout(layer.inputs, layer.weight.ndim if layer.is_conv else 0))
+    found = {}
+    for tensor in tensors:
+        shape = network.shapes.get(tensor, ())
+        options = read.get(tensor) or {Layout(shape[1], len(shape)) if len(shape) > 2 and shape[1] else Layout()}
+        found[tensor] = next(iter(options)) if len(options) == 1 else Layout()
+    return found
+
+
+@dataclass(frozen=True)
+class Channels:
+    """The first two moments of each channel, and the range that it is expected to keep to."""
+
+    low: Array
+    high: Array
+    mean: Array
+    power: Array
+
+    def moved(self, divisor: Array, shift: Array | float = 0.0) -> Channels:
+        """The statistics of `(x - shift) / divisor`."""
+        low, high, mean = ((values - shift) / divisor for values in (self.low, self.high, self.mean))
+        return Channels(low, high, mean, (self.power - 2 * shift * self.mean + shift * shift) / divisor**2)
+
+    @property
+    def peak(self) -> Array:
+        return np.asarray(np.maximum(self.high, -self.low))
+
+
+class _Accumulator:
+    def __init__(self, channels: int) -> None:
+        self.low, self.high = np.full(channels, np.inf), np.full(channels, -np.inf)
+        self.total, self.squares, self.count = np.zeros(channels), np.zeros(channels), 0
+        self.halves = np.stack([np.full((2, channels), np.inf), np.full((2, channels), -np.inf)], 1)
+        """The lowest and the highest value in each of two halves of the samples."""
+        self.batches = 0
+
+    def add(self, rows: Array, extremes: Array) -> None:
+        self.low, self.high = np.minimum(self.low, extremes.min(0)), np.maximum(self.high, extremes.max(0))
+        self.total += rows.sum(0, dtype=np.float64)
+        self.squares += np.einsum("ij,ij->j", rows, rows)
+        self.count += len(rows)
+        self.batches += 1
+        for index, part in enumerate(np.array_split(rows, min(2, len(rows)))):
+            half = self.halves[(index + self.batches) % 2]
+            half[0], half[1] = np.minimum(half[0], part.min(0)), np.maximum(half[1], part.max(0))
+
+    def channels(self) -> Channels:
+        """A channel's range is widened by as much as the two halves disagree, up to the range of the whole tensor.
+
+        A feature that the samples never showed is quiet in its channel, and balancing must leave room for it.
+        """
+        gaps = np.nan_to_num(np.abs(self.halves[0] - self.halves[1]), nan=np.inf, posinf=np.inf)
+        spans = np.maximum(self.high - self.low, 1e-30)
+        doubt = np.quantile(np.minimum(gaps / spans, 1), 0.9, axis=1)[:, None] * np.maximum(spans, np.median(spans))
+        low, high = np.maximum(self.low - doubt[0], self.low.min()), np.minimum(self.high + doubt[1], self.high.max())
+        if self.count * len(low) < FEW_VALUES:
+            low, high = np.minimum(low, low * _SPARSE_ROOM), np.maximum(high, high * _SPARSE_ROOM)
+        return Channels(low, high, self.total / self.count, self.squares / self.count)
+
+
+class Observer:
+    """Yields the tensors of each batch as rows of channels, with padded positions left out."""
+
+    def __init__(
+        self,
+        network: Network,
+        tensors: Mapping[str, Layout],
+        mask: str,
+        limit: int = _VALUES_PER_BATCH,
+        extra: Mapping[Any, tuple[str, taps.Measure]] | None = None,
+    ) -> None:
+        self._tensors, self._mask, self._extra = tensors, mask, extra or {}
+        wanted = dict(self._extra)
+        for name, layout in tensors.items():
+            wanted[name, "rows"] = (name, partial(_all_rows, layout) if mask else partial(_some_rows, layout, limit))
+            wanted[name, "more"] = (name, taps.shape if mask else partial(_extremes, layout))
+        self._tapped = taps.Tapped(network, wanted)
+
+    def watch(self, feeds: Iterable[Feed], activity: str) -> Iterator[tuple[Any, Array, Array]]:
+        """Each tensor's name, its rows, and rows that hold its extremes. The `extra` taps come as they are."""
+        for index, feed in enumerate(feeds):
+            progress.note(f"{activity}, batch {index + 1}")
+            real, measured = padding.real_positions(self._mask, feed), self._tapped.run(feed)[1]
+            yield from ((key, measured[key], measured.pop(key)) for key in self._extra)
+            for name, layout in self._tensors.items():
+                rows, more = measured.pop((name, "rows")).reshape(-1, layout.channels), measured[name, "more"]
+                if real is not None and len(rows):
+                    keep = padding.real_rows(real, np.delete(more, 1 if layout.conv_rank else -1).astype(int).tolist())
+                    rows = rows[keep] if keep is not None and len(keep) == len(rows) else rows
+                if len(rows):
+                    extremes = rows if self._mask else more.reshape(-1, layout.channels)
+                    yield name, rows, extremes
+
+
+def _rows(layout: Layout, probe: taps.Probe, tensor: str) -> str:
+    if layout.conv_rank:
+        tensor = probe("Transpose", tensor, perm=[0, *range(2, layout.conv_rank), 1])
+    return probe("Reshape", tensor, [-1, layout.channels])
+
+
+def _all_rows(layout: Layout, probe: taps.Probe, tensor: str) -> str:
+    return probe.flat(_rows(layout, probe, tensor))
+
+
+def _some_rows(layout: Layout, limit: int, probe: taps.Probe, tensor: str) -> str:
+    return taps.thinned(probe, _rows(layout, probe, tensor), limit)
+
+
+def _extremes(layout: Layout, probe: taps.Probe, tensor: str) -> str:
+    axes = [0, *range(2, layout.conv_rank)]
+    tensor = tensor if layout.conv_rank else _rows(layout, probe, tensor)
+    return probe("Concat", *(probe(op, tensor, axes, keepdims=0) for op in ("ReduceMin", "ReduceMax")), axis=0)
+
+
+Feeds = Callable[[], Iterable[Feed]]
+"""Gives the same batches each time that it is called."""
+
+
+def measure_channels(observer: Observer, feeds: Feeds) -> dict[str, Channels]:
+    """The statistics of each tensor that ran, and was finite."""
+    found: dict[str, _Accumulator] = {}
+    with np.errstate(invalid="ignore", over="ignore"):
+        for name, rows, extremes in observer.watch(feeds(), "calibrating: ranges"):
+            (found.get(name) or found.setdefault(name, _Accumulator(rows.shape[1]))).add(rows, extremes)
+        finite = (name for name, sums in found.items() if np.isfinite(sums.squares + sums.high + sums.low).all())
+        return {name: found[name].channels() for name in finite}

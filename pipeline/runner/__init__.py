@@ -1,0 +1,1 @@
+"""Runs a command: the stages, their order, and the worker processes that do their work."""

@@ -1,0 +1,243 @@
+"""One command on one model, from the argument to the result. No failure escapes: it is part of the result."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..checks.check import Precision
+from ..config import Config, load_config
+from ..engine.gpu import find_gpu, why_no_gpu
+from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
+from ..report.html import render_html
+from ..report.result import Command, Result
+from ..store.keys import config_from, travelling_settings
+from ..store.manifest import SUFFIX, Manifest, open_folder, read_manifest
+from ..store.output_folder import OutputFolder
+from ..verify import require_run, verify
+from .failures import DiskFullError, disk_full, explain_failure
+from .job import Job, Options
+from .scheduler import make, stages_of
+
+_NEARLY_FULL = 1 << 16
+
+
+def execute(command: Command, target: Path | Config, options: Options) -> Result:
+    """`target` is a config, its file, or an output folder."""
+    result = Result(target.name if isinstance(target, Config) else target.stem, command)
+    try:
+        if isinstance(target, Path):
+            result = replace(result, source_folder=target.absolute().parent)
+        config, path = _open(command, target, options)
+        result = replace(result, name=config.name, source_folder=config.folder, warnings=config.warnings)
+        if options.require_gpu and not find_gpu():
+            raise MachineError(f"--require-gpu was given, and {why_no_gpu()}")
+        if command == "verify" and not path.is_dir():
+            raise _nothing_made(path, config.name)
+        output = OutputFolder(path, config.name)
+
+        def wait() -> None:
+            options.supervision.stop_if_cancelled()
+            options.progress(config.name, f"waiting for another command to finish with {path}", "")
+
+        with output.locked(wait, may_be_read_only=command == "verify"):
+            return _execute_locked(result, config, output, options)
+    except Exception as error:
+        return replace(result, error=explain_failure(error))
+    finally:
+        options.progress(result.name, "", "")
+
+
+def execute_all(command: Command, targets: Sequence[Path], options: Options, jobs: int = 1) -> list[Result]:
+    """Goes on after a failure. With `out`, each of several models gets a folder under it."""
+    if len(targets) == 1:
+        return [execute(command, targets[0], options)]
+    jobs = min(jobs, len(targets))
+    if jobs > 1:
+        options = replace(
+            options, supervision=replace(options.supervision, threads=max(1, (os.cpu_count() or 1) // jobs))
+        )
+    options = replace(options, folder_each=True)
+    clashes = _clashes(command, targets, options)
+
+    def run(target: Path) -> Result:
+        options.supervision.stop_if_cancelled()
+        return clashes.get(target) or execute(command, target, options)
+
+    # Threads are enough: the work is done in their children.
+    with ThreadPoolExecutor(jobs) as pool:
+        try:
+            return list(pool.map(run, targets))
+        except BaseException:
+            options.supervision.cancelled.set()
+            raise
+
+
+def _clashes(command: Command, targets: Sequence[Path], options: Options) -> dict[Path, Result]:
+    """A result for each config whose files would overwrite those of an earlier one."""
+    owners: dict[Path, Path] = {}
+    clashes = {}
+    for target in targets:
+        with suppress(Exception):  # told when its turn comes
+            config, path = _open(command, target, options)
+            if not (owner := owners.setdefault(path, target)).samefile(target):
+                problem = f"{target} and {owner} are both named `{config.name}`, and would share {path}"
+                error = InputError(Diagnostic(problem, config.where("name"), help="give each a `name` of its own"))
+                clashes[target] = Result(config.name, command, error=error, source_folder=config.folder)
+    return clashes
+
+
+def _open(command: Command, target: Path | Config, options: Options) -> tuple[Config, Path]:
+    if isinstance(target, Path) and (target.is_dir() or target.name.endswith(SUFFIX)):
+        folder = (target if target.is_dir() else target.parent).resolve()
+        if command in ("export", "fix"):
+            raise InputError(f"{target} is a folder, and `{command}` needs the config: only it leads to the model")
+        if options.out and Path(options.out).resolve() != folder:
+            raise InputError("--out cannot be used with an output folder: copy the folder, and name the copy")
+        return config_from(_manifest_after_recovery(target, folder), folder), folder
+    config = target if isinstance(target, Config) else load_config(target, needs_model=options.module is None)
+    if options.module is None and not (config.model.factory or config.model.file):
+        raise InputError("there is no model: pass a module, or give the config a `model` with a `factory` or a `file`")
+    if options.out:
+        return config, Path(options.out, config.name if options.folder_each else "").resolve()
+    return config, (config.folder / "build" / config.name).resolve()
+
+
+def find_output(target: Path, out: Path | None) -> tuple[Config | None, Path]:
+    """The config, where that is what was given, and the output folder: for the commands that only read it."""
+    config, folder = _open("verify", target, Options(out=str(out) if out else None))
+    return config if config.model.factory or config.model.file else None, folder
+
+
+def _manifest_after_recovery(target: Path, folder: Path) -> Manifest:
+    output = OutputFolder(folder, "")
+    if output.has_unfinished_promotion():
+        with output.locked(lambda: None, may_be_read_only=True):
+            pass
+    return open_folder(folder) if target.is_dir() else read_manifest(target)
+
+
+def _nothing_made(path: Path, name: str) -> Pth2trtError:
+    problem = f"nothing to verify: {path / (name + SUFFIX)} is missing"
+    return ConversionError(Diagnostic(problem, help="run `pth2trt build` first"))
+
+
+def _execute_locked(result: Result, config: Config, output: OutputFolder, options: Options) -> Result:
+    command = result.command
+    fresh = Manifest(config.name, config.profile.inputs, config.profile.dims, travelling_settings(config))
+    before = _manifest_in(output, fresh, must_exist=command == "verify")
+    job = Job(config, output, before if command == "verify" else replace(fresh, stages=before.stages), options)
+    try:
+        precisions = _precisions(command, job)
+        if command == "verify":
+            verify(job, stages_of(command, precisions))
+            _record_checks(job, before, result)
+            job.stop_if_failed()
+            require_run(job)
+        else:
+            make(job, command, precisions)
+            job.keep_only()
+            _promote(job, before, result)
+        return _completed(result, job)
+    except Exception as error:
+        job.keep_only()
+        return _failed(result, job, explain_failure(error))
+    finally:
+        job.keep_only()
+
+
+def _manifest_in(output: OutputFolder, fresh: Manifest, must_exist: bool) -> Manifest:
+    try:
+        return read_manifest(output.path / fresh.file)
+    except FileNotFoundError:
+        if must_exist:
+            raise _nothing_made(output.path, fresh.name) from None
+    except InputError:
+        if must_exist:
+            raise
+    return fresh
+
+
+def _precisions(command: Command, job: Job) -> tuple[Precision, ...]:
+    if job.options.precisions:
+        return job.options.precisions
+    if job.has_model and (command != "verify" or job.config.states("precision")):
+        return job.config.precision
+    built = job.manifest.precisions("build") if command == "verify" else ()
+    written = tuple(p for p in job.manifest.precisions("precision") if not job.manifest.is_stale(f"precision.{p}"))
+    return built or written or job.config.precision
+
+
+def _completed(result: Result, job: Job) -> Result:
+    warnings = [*result.warnings, *job.warnings, *(w for check in job.checks.values() for w in check.warnings)]
+    return replace(
+        result,
+        folder=job.output.path,
+        checks=tuple(job.checks.values()),
+        warnings=tuple(dict.fromkeys(warnings)),
+        steps=tuple(job.steps.values()),
+        manifest=job.manifest.document(),
+    )
+
+
+def _write_manifest_and_report(job: Job, result: Result) -> None:
+    (job.output.staging / job.manifest.file).write_text(job.manifest.text(), encoding="utf-8")
+    (job.output.staging / job.manifest.report_file).write_text(render_html(result), encoding="utf-8", errors="replace")
+
+
+def _promote(job: Job, before: Manifest, result: Result) -> None:
+    output = job.output
+    # Deleting an engine or a graph of one precision is how the user gives it up.
+    kept = {
+        stage: record
+        for stage, record in job.manifest.stages.items()
+        if "." not in stage or stage in job.steps or any(output.locate(file).exists() for file in record.artifacts)
+    }
+    job.manifest = manifest = replace(job.manifest, stages=kept)
+    stale = [manifest.engine_file(p) for p in manifest.precisions("build") if p not in manifest.engine_precisions]
+    if stale:
+        problem = f"stale, from an earlier state of the model: {', '.join(stale)}"
+        job.warnings.append(Diagnostic(problem, help="build at that precision again, or delete the file"))
+    moved = output.staged()
+    if moved or manifest != before or not (output.path / manifest.report_file).exists():
+        _write_manifest_and_report(job, _completed(result, job))
+        output.promote(remove=before.artifacts.keys() - manifest.artifacts.keys())
+    for file in moved:
+        output.digests.moved(output.path / file, manifest.artifacts[file].sha256)
+    output.forget_failed()
+
+
+def _record_checks(job: Job, before: Manifest, result: Result) -> None:
+    if job.manifest != before and job.output.writable:
+        error = None
+        try:
+            job.stop_if_failed()
+        except ConversionError as failure:
+            error = failure
+        _write_manifest_and_report(job, replace(_completed(result, job), error=error))
+        job.output.promote()
+
+
+def _failed(result: Result, job: Job, error: Pth2trtError) -> Result:
+    """Sets aside what this command made, and leaves the folder as it was."""
+    output = job.output
+    if error.exit_code == 1 and result.command != "verify" and shutil.disk_usage(output.path).free < _NEARLY_FULL:
+        error = disk_full()  # native code reports a failed write in words of its own, or not at all
+    result = replace(_completed(result, job), error=error)
+    if result.command == "verify":
+        return result
+    if not isinstance(error, DiskFullError) and not output.has_unfinished_promotion():
+        with suppress(OSError):
+            if output.staged() or error.exit_code == 1:
+                job.manifest = replace(
+                    job.manifest, stages={s: r for s, r in job.manifest.stages.items() if s in job.steps}
+                )
+                _write_manifest_and_report(job, result)
+                output.keep_as_failed()
+                return replace(result, folder=output.failed)
+    return replace(result, folder=None)

@@ -1,0 +1,188 @@
+"""Runs work in a child interpreter with a time limit: a builder can crash or hang, and a model can call `exit`."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import pkgutil
+import queue
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from .. import OWN_CODE
+from ..errors import ConversionError, Diagnostic, Pth2trtError, SourceLine
+from ..progress import note
+
+LONGEST_SECONDS = 6 * 3600.0
+"""The limit of work that has no `timeout` setting."""
+
+# The working folder is the model's, whose own modules must not shadow those that we import.
+_BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.worker_main import serve; serve()"
+_FRAME = re.compile(r'File "(.+)", line (\d+)')
+_STACK_DUMP = re.compile(r"Fatal Python error|(Current thread|Thread) 0x|Stack \(most recent|Extension modules")
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """What the caller wants of all the children of one command."""
+
+    echo: Callable[[str], None] | None = None
+    """Takes each line that a child prints."""
+    threads: int | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def stop_if_cancelled(self) -> None:
+        if self.cancelled.is_set():
+            raise KeyboardInterrupt
+
+
+class ChildTraceback(Exception):
+    """The cause of an error that was raised in a child: its text is the traceback from there."""
+
+
+class Child:
+    """Starts at once and imports `preload`, so that a later `call` finds it ready."""
+
+    def __init__(self, role: str, preload: Iterable[str], folder: Path, supervision: Supervision) -> None:
+        self._role, self._folder, self._supervision = role, folder, supervision
+        self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._output: deque[str] = deque(maxlen=400)
+        lifeline, self._lifeline = os.pipe()
+        threads = {"OMP_NUM_THREADS": str(supervision.threads)} if supervision.threads else {}
+        try:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-u",
+                    "-c",
+                    _BOOTSTRAP,
+                    str(lifeline),
+                    ",".join(preload),
+                    *map(os.path.abspath, sys.path),
+                ],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=folder,
+                env={**threads, **os.environ},
+                start_new_session=True,
+                pass_fds=[lifeline] if sys.platform == "linux" else [],
+            )
+        finally:
+            os.close(lifeline)
+        threading.Thread(target=self._read_replies, args=[self._process.stdout], daemon=True).start()
+        self._output_reader = threading.Thread(target=self._read_output, args=[self._process.stderr], daemon=True)
+        self._output_reader.start()
+
+    def call(self, function: Callable[..., Any], *arguments: Any, seconds: float, remedy: str = "") -> Any:
+        """What the function returns or raises there. `remedy` says how to get more time."""
+        assert self._process.stdin
+        self._output.clear()
+        with suppress(BrokenPipeError):  # it has died, which the wait reports
+            self._process.stdin.write(pickle.dumps(pickle.dumps((function, arguments))))
+            self._process.stdin.flush()
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._supervision.stop_if_cancelled()
+            try:
+                kind, content = self._replies.get(timeout=0.2)
+            except queue.Empty:
+                # A process that it forked may hold the pipe open, so the pipe's end is not awaited.
+                if self._process.poll() is not None and self._replies.empty():
+                    raise self._death() from None
+                continue
+            if kind == "result":
+                return content
+            if kind == "error":
+                error, trace = content
+                raise error from ChildTraceback(trace)
+            note(content)
+        raise self._overrun(seconds, remedy)
+
+    def close(self) -> None:
+        """Ends it and whatever it started. It holds nothing to save, and PyTorch takes a second to unwind."""
+        if self._lifeline < 0:
+            return
+        if sys.platform != "win32":
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        os.close(self._lifeline)
+        self._lifeline = -1
+        assert self._process.stdin
+        with suppress(OSError):
+            self._process.stdin.close()
+        self._output_reader.join(1)
+
+    def _death(self) -> Pth2trtError:
+        code = self._process.returncode
+        self.close()
+        if code >= 0:
+            return self._failure(f"{self._role} ended its process with exit code {code}", "")
+        name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
+        if name == "SIGKILL":
+            return self._failure(f"{self._role} was killed (SIGKILL)", "the machine may have run out of memory")
+        return self._failure(f"{self._role} crashed ({name})", "run with -v to see all that it printed")
+
+    def _overrun(self, seconds: float, remedy: str) -> Pth2trtError:
+        if sys.platform != "win32":
+            self._process.send_signal(signal.SIGUSR1)  # prints its stack, which names the line that hangs
+            time.sleep(0.3)
+        self.close()
+        return self._failure(f"{self._role} timed out: it did not finish in {seconds:g} seconds", remedy)
+
+    def _failure(self, problem: str, remedy: str) -> Pth2trtError:
+        lines = [line for line in self._output.copy() if line.strip()]
+        said = [line for line in lines if not _FRAME.search(line) and not _STACK_DUMP.match(line)]
+        notes = tuple(f"it printed: {line[:300]}" for line in said[-3:])
+        return ConversionError(Diagnostic(problem, self._users_line(lines), notes, remedy))
+
+    def _users_line(self, lines: list[str]) -> SourceLine | None:
+        """The innermost frame of a stack dump that lies in the model's folder."""
+        for frame in filter(None, map(_FRAME.search, lines)):
+            path, number = Path(frame[1]), int(frame[2])
+            ours = path.resolve().is_relative_to(OWN_CODE)
+            if path.is_relative_to(self._folder) and not ours and "site-packages" not in path.parts:
+                with suppress(OSError, IndexError):
+                    text = path.read_text(errors="replace").splitlines()[number - 1].strip()
+                    return SourceLine(path.relative_to(self._folder).as_posix(), number, text)
+        return None
+
+    def _read_replies(self, stream: IO[bytes]) -> None:
+        try:
+            with stream, suppress(EOFError, pickle.UnpicklingError):  # it died, perhaps in mid-sentence
+                while True:
+                    self._replies.put(pickle.load(stream))
+        except Exception as error:
+            self._replies.put(("error", (error, "")))
+
+    def _read_output(self, stream: IO[bytes]) -> None:
+        with stream:
+            while raw := stream.readline(1 << 16):
+                self._output.append(line := raw.decode(errors="replace").rstrip())
+                if self._supervision.echo:
+                    self._supervision.echo(line)
+
+
+def call_apart(role: str, supervision: Supervision, function: str, *arguments: Any, **keywords: Any) -> Any:
+    """Calls our own `module:function` in a child of its own, so that this process need not import it."""
+    child = Child(role, (), Path.cwd(), supervision)
+    try:
+        return child.call(_call_by_name, function, arguments, keywords, seconds=LONGEST_SECONDS)
+    finally:
+        child.close()
+
+
+def _call_by_name(function: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return pkgutil.resolve_name(f"pth2trt.pipeline.{function}")(*arguments, **keywords)

@@ -1,0 +1,169 @@
+"""Names what the user's code read in a way that survives a move, and finds its digest again without running it."""
+
+from __future__ import annotations
+
+import os
+import site
+import stat
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from .. import OWN_CODE
+from .digests import Digests, stamp, value_digest
+from .output_folder import STATE
+
+ABSENT = "absent"
+UNKNOWN = "unknown"
+"""Stands for a digest that cannot be had. It matches nothing, so the stage runs again."""
+
+_PACKAGE = "package "
+_SITE = "<site-packages>"
+# The converter's own tools count by version, in the stage's key. The rest of these have no say in a model.
+_TOOLS = {
+    *("pth2trt", "torch", "torchgen", "functorch", "triton", "nvidia", "cuda", "numpy", "ml_dtypes", "sympy"),
+    *("onnx", "onnx_ir", "onnxscript", "onnxruntime", "onnx_graphsurgeon", "polygraphy", "safetensors", "google"),
+    *("mpmath", "networkx", "setuptools", "pydantic", "pydantic_core", "yaml", "rich", "pygments", "tqdm", "jinja2"),
+    *("fsspec", "packaging", "filelock", "certifi", "huggingface_hub"),
+}
+_CODE_SUFFIXES = (".py", ".so", ".pyd")
+_PRIVATE_FILES = {"token", "stored_tokens", ".netrc"}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a child saw, by absolute path."""
+
+    files: Mapping[str, str]
+    """With each file's stamp when it was first read."""
+    listings: frozenset[str] = frozenset()
+    packages: frozenset[str] = frozenset()
+    blind_spots: tuple[str, ...] = ()
+    """Things that the code does which may read files unseen."""
+
+
+@cache
+def _site_folders() -> tuple[str, ...]:
+    named = [path for path in sys.path if os.path.basename(path) in ("site-packages", "dist-packages")]
+    return tuple(dict.fromkeys(path + os.sep for path in (*named, *site.getsitepackages())))
+
+
+@cache
+def _system_folders(folder: Path) -> tuple[str, ...]:
+    ours = (str(Path(__file__).parents[2]), str(OWN_CODE))
+    system = ("/proc", "/sys", "/etc", "/usr/lib", "/usr/share/zoneinfo", "/usr/lib64", "/lib")
+    paths = (*ours, *system, sysconfig.get_path("stdlib"))
+    return tuple(path + os.sep for path in paths if not folder.is_relative_to(path))
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_site_folders())
+
+
+def is_irrelevant(path: str, folder: Path) -> bool:
+    """The system's files, Python's and our own, for a config in that folder."""
+    is_cache = path.endswith(".pyc") or "__pycache__" in path
+    return (path + os.sep).startswith(_system_folders(folder)) or is_cache or os.path.basename(path) in _PRIVATE_FILES
+
+
+def is_users(path: str, folder: Path) -> bool:
+    return os.path.isabs(path) and not is_installed(path) and not is_irrelevant(path, folder)
+
+
+class Sources:
+    """A name is a path from the config's folder or from an anchor, with a last `/` for a listing; or `package NAME`."""
+
+    def __init__(self, folder: Path, output: Path, anchors: Mapping[str, Path], digests: Digests) -> None:
+        self._folder, self._output, self._digests = folder, output, digests
+        self._anchors = {f"<{label}>": path for label, path in anchors.items()}
+        self._now: dict[str, str] = {}
+        _site_folders.cache_clear()  # a program may have changed sys.path since its last call
+
+    def record(self, observed: Observed) -> dict[str, str]:
+        sources = {f"code that {spot}": UNKNOWN for spot in observed.blind_spots}
+        for file, was in observed.files.items():
+            if self._counts(file) and (digest := self._file_as_read(Path(file), was)):
+                sources[self._name(Path(file))] = digest
+        for listing in observed.listings:
+            if self._counts(listing) and not is_installed(listing + os.sep) and os.path.isdir(listing):
+                sources[self._name(Path(listing)) + "/"] = self._listing(Path(listing))
+        for package in observed.packages - _TOOLS:
+            sources[_PACKAGE + package] = self._package(package)
+        return dict(sorted(sources.items()))
+
+    def changed(self, sources: Mapping[str, str]) -> Iterator[str]:
+        """The names of those that are known to differ now."""
+        for name, digest in sources.items():
+            if digest != UNKNOWN:
+                if name not in self._now:
+                    self._now[name] = self._digest(name)
+                if self._now[name] != digest:
+                    yield name
+
+    def _counts(self, path: str) -> bool:
+        if is_installed(path):
+            top = self._name(Path(path)).split("/")[1]
+            return not (top in _TOOLS or top.endswith("-info") or path.endswith((*_CODE_SUFFIXES, ".pyc")))
+        written_by_us = self._output / STATE if self._folder.is_relative_to(self._output) else self._output
+        return is_users(path, self._folder) and not Path(path).is_relative_to(written_by_us)
+
+    def _file_as_read(self, path: Path, was: str) -> str | None:
+        try:
+            status = path.stat()
+        except (OSError, ValueError):
+            # Gone again, it was a scratch file. Never there, it matters only where the user would put it.
+            return ABSENT if was == ABSENT and path.is_relative_to(self._folder) and "<" not in path.name else None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return self._digests.file(path) if was in (ABSENT, stamp(status)) else "edited while it was in use"
+
+    def _name(self, path: Path) -> str:
+        for label, anchor in (*((_SITE, Path(folder)) for folder in _site_folders()), *self._anchors.items()):
+            if path.is_relative_to(anchor):
+                return Path(label, path.relative_to(anchor)).as_posix()
+        home = Path(os.path.expanduser("~"))
+        in_download_cache = str(path).startswith(f"{home}{os.sep}.") and not path.is_relative_to(self._folder)
+        if in_download_cache:
+            return Path("~", path.relative_to(home)).as_posix()
+        return Path(os.path.relpath(path, self._folder)).as_posix()
+
+    def _path(self, name: str) -> Path:
+        first, _, rest = name.partition("/")
+        if first == _SITE:
+            candidates = [Path(folder, rest) for folder in _site_folders()]
+            return next(filter(Path.exists, candidates), candidates[0])
+        anchor = Path(os.path.expanduser("~")) if first == "~" else self._anchors.get(first)
+        return anchor / rest if anchor else Path(os.path.normpath(self._folder / name))
+
+    def _digest(self, name: str) -> str:
+        try:
+            if name.startswith(_PACKAGE) and name[len(_PACKAGE) :].isidentifier():
+                return self._package(name[len(_PACKAGE) :])
+            path = self._path(name)
+            if name.endswith("/"):
+                return self._listing(path)
+            return self._digests.file(path) if path.is_file() else "not a file" if path.exists() else ABSENT
+        except OSError:
+            return "unreadable"
+
+    def _listing(self, folder: Path) -> str:
+        names = (name for name in os.listdir(folder) if name != "__pycache__" and not name.startswith("."))
+        return value_digest(sorted(name for name in names if not self._output.is_relative_to(folder / name)))
+
+    def _package(self, name: str) -> str:
+        """All of its code, since a package under development changes without changing its version."""
+        spec = PathFinder.find_spec(name, [str(self._folder), *sys.path])
+        if spec is None:
+            return ABSENT
+        if not spec.submodule_search_locations:
+            return self._digests.file(Path(str(spec.origin)))
+        root = next(iter(spec.submodule_search_locations))
+        files = []
+        for folder, folders, names in os.walk(root):
+            folders[:] = set(folders) - {"__pycache__", "tests"}
+            files += [os.path.join(folder, name) for name in names if name.endswith(_CODE_SUFFIXES)]
+        return self._digests.tree(Path(root), files)

@@ -1,0 +1,236 @@
+"""The manifest: what an output folder holds, what each file was made from, and how it was checked."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import TypeAdapter
+
+from ..checks.check import Check, Precision
+from ..config.profile import Dim, Profile, TensorSpec
+from ..errors import ConversionError, Diagnostic, InputError
+from .digests import file_digest
+
+FORMAT = 1
+SUFFIX = ".manifest.json"
+
+
+@dataclass(frozen=True)
+class Artifact:
+    sha256: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Key:
+    """All that a stage's result depends on, but for the files that the user's code reads."""
+
+    settings: dict[str, str]
+    """The digest of each part of the config that the stage reads."""
+    tools: dict[str, str]
+    artifacts: dict[str, str]
+    """The digest of each file that it takes from an earlier stage."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """One run of one stage."""
+
+    key: Key
+    sources: dict[str, str]
+    """The digest of each file, folder listing and installed package that was read."""
+    artifacts: dict[str, Artifact]
+    checks: tuple[Check, ...]
+    details: dict[str, Any]
+    warnings: tuple[Diagnostic, ...]
+
+    @property
+    def failed(self) -> bool:
+        return any(check.status == "failed" for check in self.checks)
+
+    def with_check(self, check: Check) -> Record:
+        if all(old.name != check.name for old in self.checks):
+            return replace(self, checks=(*self.checks, check))
+        return replace(self, checks=tuple(check if old.name == check.name else old for old in self.checks))
+
+
+@dataclass(frozen=True)
+class Engine:
+    precision: Precision
+    path: Path
+    runtime: dict[str, Any]
+    dtypes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    dims: dict[str, Dim]
+    settings: dict[str, dict[str, Any]]
+    """The sections of the config that `build` and `verify` need when they are given the folder."""
+    stages: dict[str, Record] = field(default_factory=dict)
+    """By `export`, `fix`, `precision.<precision>` and `build.<precision>`."""
+
+    @property
+    def file(self) -> str:
+        return self.name + SUFFIX
+
+    @property
+    def exported_file(self) -> str:
+        return f"{self.name}.onnx"
+
+    @property
+    def references_file(self) -> str:
+        return f"{self.name}.references.npz"
+
+    @property
+    def fixed_file(self) -> str:
+        return f"{self.name}.fixed.onnx"
+
+    @property
+    def report_file(self) -> str:
+        return f"{self.name}.report.html"
+
+    def graph_file(self, precision: str) -> str:
+        return f"{self.name}.{precision}.onnx"
+
+    def engine_file(self, precision: str) -> str:
+        return f"{self.name}.{precision}.engine"
+
+    @property
+    def profile(self) -> Profile:
+        return Profile(self.inputs, self.dims)
+
+    @property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return tuple(TensorSpec(o["name"], tuple(o["shape"]), o["dtype"]) for o in self.detail("export", "outputs", ()))
+
+    @property
+    def structure(self) -> Any:
+        return self.detail("export", "structure")
+
+    @property
+    def artifacts(self) -> dict[str, Artifact]:
+        return {file: artifact for record in self.stages.values() for file, artifact in record.artifacts.items()}
+
+    @property
+    def current(self) -> dict[str, Record]:
+        return {stage: record for stage, record in self.stages.items() if not self.is_stale(stage)}
+
+    @property
+    def engine_precisions(self) -> tuple[Precision, ...]:
+        return tuple(p for p in self.precisions("build") if not self.is_stale(f"build.{p}"))
+
+    def precisions(self, kind: str) -> tuple[Precision, ...]:
+        """Those at which the `precision` or the `build` stage has run."""
+        return tuple(cast(Precision, s.partition(".")[2]) for s in self.stages if s.startswith(kind + "."))
+
+    def detail(self, stage: str, name: str, default: Any = None) -> Any:
+        return self.stages[stage].details.get(name, default) if stage in self.stages else default
+
+    def is_stale(self, stage: str) -> bool:
+        """Whether an earlier stage has since replaced a file that this one was made from."""
+        kind, _, precision = stage.partition(".")
+        earlier = {"fix": "export", "precision": "fix", "build": f"precision.{precision}"}.get(kind)
+        now = {file: artifact.sha256 for file, artifact in self.artifacts.items()}
+        replaced = any(now.get(file) != digest for file, digest in self.stages[stage].key.artifacts.items())
+        return replaced or (earlier in self.stages and self.is_stale(str(earlier)))
+
+    def with_stage(self, stage: str, record: Record) -> Manifest:
+        return replace(self, stages={**self.stages, stage: record})
+
+    def engine(self, folder: Path, precision: str | None = None) -> Engine:
+        """The engine of that precision, or the only one. Refuses one that is missing, stale or changed."""
+        built = self.precisions("build")
+        if precision is None and len(self.engine_precisions) > 1:
+            choices = ", ".join(self.engine_precisions)
+            raise InputError(Diagnostic(f"{folder} holds several engines", help=f"name a precision: {choices}"))
+        chosen = next((p for p in (*self.engine_precisions, *built) if precision in (None, p)), None)
+        if chosen is None:
+            remedy = f"run `pth2trt build {folder}{f' --precision {precision}' if precision else ''}`"
+            raise InputError(Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}engine", help=remedy))
+        path, record = folder / self.engine_file(chosen), self.stages[f"build.{chosen}"]
+        if self.is_stale(f"build.{chosen}"):
+            problem = "is stale: the model has been exported again since it was built"
+        elif not path.is_file():
+            problem = "is missing"
+        elif file_digest(path) != self.artifacts[path.name].sha256:
+            problem = "is damaged: it is not the file that the manifest describes"
+        elif record.failed:
+            problem = "failed its last check"
+        else:
+            return Engine(chosen, path, record.details["runtime"], record.details["dtypes"])
+        raise ConversionError(Diagnostic(f"{path} {problem}", help=f"run `pth2trt build --precision {chosen}` again"))
+
+    def document(self) -> dict[str, Any]:
+        """The file's contents. `stages` is the cache's own; the rest is drawn from it for other programs."""
+        current, stored = self.current, asdict(self)
+        stale = {file for stage, record in self.stages.items() if stage not in current for file in record.artifacts}
+        engines = {p: {"file": self.engine_file(p), **current[f"build.{p}"].details} for p in self.engine_precisions}
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "versions": {tool: version for r in current.values() for tool, version in r.key.tools.items()},
+            "sources": {source: digest for r in current.values() for source, digest in r.sources.items()},
+            "inputs": stored["inputs"],
+            "dims": stored["dims"],
+            "outputs": self.detail("export", "outputs", []),
+            "structure": self.structure,
+            "exporter": self.detail("export", "exporter"),
+            "evidence": self.detail("export", "evidence", {}),
+            "lowerings": self.detail("export", "lowerings", []),
+            "rules": self.detail("fix", "fired", []) if "fix" in current else [],
+            "engines": engines,
+            "artifacts": {f: asdict(a) | ({"stale": True} if f in stale else {}) for f, a in self.artifacts.items()},
+            "checks": [asdict(check) for record in current.values() for check in record.checks],
+            "settings": self.settings,
+            "stages": stored["stages"],
+        }
+
+    def text(self) -> str:
+        return json.dumps(self.document(), indent=1) + "\n"
+
+
+@cache
+def _reader() -> TypeAdapter[Manifest]:
+    return TypeAdapter(Manifest)
+
+
+def is_plain_name(name: str) -> bool:
+    """A folder comes from elsewhere, so the names in it must not lead out of it."""
+    return name not in ("", ".", "..") and not set(name) & set("/\\\0")
+
+
+def read_manifest(path: Path) -> Manifest:
+    remedy = "run `pth2trt run` on the config to make the folder again"
+    try:
+        document = json.loads(path.read_bytes())
+        if document["format"] != FORMAT:
+            problem = f"{path} has format {document['format']!r}, and this pth2trt reads format {FORMAT}"
+            raise InputError(Diagnostic(problem, help=f"upgrade pth2trt, or {remedy}"))
+        manifest = _reader().validate_python(document)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(Diagnostic(f"{path} is damaged: it is not a manifest of pth2trt", help=remedy)) from error
+    if manifest.file != path.name or not all(map(is_plain_name, manifest.artifacts)):
+        raise InputError(Diagnostic(f"{path} does not describe the files beside it; was it renamed?", help=remedy))
+    return manifest
+
+
+def manifest_in(folder: Path) -> Path:
+    found = sorted(folder.glob("*" + SUFFIX))
+    if not found:
+        problem = f"{folder} is not an output folder of pth2trt: it holds no <name>{SUFFIX}"
+        raise InputError(Diagnostic(problem, help="give the folder that `pth2trt fix` or `run` wrote, or the config"))
+    if len(found) > 1:
+        problem = f"{folder} holds several models: {', '.join(path.name for path in found)}"
+        raise InputError(Diagnostic(problem, help="give each model an output folder of its own"))
+    return found[0]
+
+
+def open_folder(folder: Path) -> Manifest:
+    return read_manifest(manifest_in(folder))

@@ -1,0 +1,1 @@
+"""The commands besides the stages: `init`, `explain`, `bench`, `doctor` and `package`."""

@@ -1,0 +1,163 @@
+"""`pth2trt bench`: how fast each engine runs at min, opt and max, beside PyTorch on the same GPU."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .. import progress
+from ..checks.probes import Feed, random_feed
+from ..checks.references import load_references, with_values
+from ..config.profile import CORNERS, Corner, Sizes, describe
+from ..engine.gpu import find_gpu, why_no_gpu
+from ..engine.messages import Sources
+from ..engine.runtime import open_session
+from ..engine.session import Session
+from ..engine.timing import Latency, as_cuda_graph, measure
+from ..errors import Diagnostic, InputError, MachineError
+from ..store.manifest import Manifest, open_folder
+from .layer_times import LineTime, time_lines
+
+if TYPE_CHECKING:
+    from ..config import Config
+
+_LINES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Probe:
+    corner: Corner
+    sizes: Sizes
+    feed: Feed
+
+
+@dataclass(frozen=True)
+class Timing:
+    runner: str
+    """`engine`, `engine, CUDA graph` or `PyTorch`."""
+    precision: str
+    corner: Corner
+    sizes: Sizes
+    latency: Latency
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    gpu: str
+    runtime: str
+    timings: tuple[Timing, ...]
+    layers: dict[str, tuple[LineTime, ...]]
+    """By precision, at opt."""
+    warnings: tuple[Diagnostic, ...] = ()
+
+    def text(self) -> str:
+        lines = [f"{self.runtime} on {self.gpu}; milliseconds on the GPU, without copies to and from it"]
+        for corner in dict.fromkeys(timing.corner for timing in self.timings):
+            timings = [timing for timing in self.timings if timing.corner == corner]
+            lines += ["", f"{corner}: {describe(timings[0].sizes)}"]
+            lines.append(f"  {'':<26}{'p50':>10}{'p90':>10}{'p99':>10}{'calls/s':>10}")
+            lines += [_row(timing) for timing in timings]
+        for precision, times in self.layers.items():
+            total = sum(time.milliseconds for time in times) or 1.0
+            lines += ["", f"{precision} at opt, by source line (timing each kernel slows it)"]
+            lines += [_line_row(time, total) for time in times[:_LINES_SHOWN]]
+        return "\n".join(lines)
+
+
+def _row(timing: Timing) -> str:
+    label, took = f"{timing.precision} {timing.runner}", timing.latency
+    return f"  {label:<26}{took.p50_ms:>10.3f}{took.p90_ms:>10.3f}{took.p99_ms:>10.3f}{took.calls_per_second:>10.1f}"
+
+
+def _line_row(time: LineTime, total: float) -> str:
+    place = ", ".join(map(str, time.lines)) or "TensorRT's own copies and shape work"
+    text = f"  {time.lines[0].text}" if len(time.lines) == 1 else ""
+    return f"  {time.milliseconds:>8.3f}{time.milliseconds / total:>6.0%}  {place}{text}".rstrip()
+
+
+def bench(
+    folder: Path,
+    precisions: Sequence[str] = (),
+    seconds: float = 1.0,
+    layers: bool = False,
+    config: Config | None = None,
+) -> BenchResult:
+    """Time each engine for `seconds` at each size. With a config, the model's own code runs too, as the peer."""
+    if not 0 < seconds <= 3600:
+        raise InputError(f"the time for each measurement is {seconds:g} s: give more than 0 and at most 3600")
+    manifest = open_folder(folder)
+    if (gpu := find_gpu()) is None:
+        remedy = "copy the output folder to a machine that has one, and run `pth2trt bench` on it there"
+        raise MachineError(Diagnostic(f"timing an engine needs a GPU, and {why_no_gpu()}", help=remedy))
+    chosen = list(precisions or manifest.engine_precisions or [manifest.engine(folder).precision])
+    probes, by_line = _probes(folder, manifest), {}
+    timings: list[Timing] = []
+    for precision in chosen:
+        session = open_session(folder, manifest, precision, tuned=True)
+        for probe in probes:
+            progress.note(f"timing the {precision} engine at {describe(probe.sizes)}")
+            timings += _time_engine(session, precision, probe, seconds)
+        if layers:
+            _bind(session, next(probe for probe in probes if probe.corner == "opt"))
+            by_line[precision] = time_lines(session, Sources(folder / manifest.graph_file(precision)))
+        runtime = str(session.backend)
+        session.close()
+        del session
+    peer, warnings = _time_pytorch(config, chosen, probes, seconds)
+    return BenchResult(str(gpu), runtime, (*timings, *peer), by_line, warnings)
+
+
+def _probes(folder: Path, manifest: Manifest) -> list[Probe]:
+    """Real data is used where it fits, since a detector's time depends on what it finds."""
+    stored = [r for r in with_values(load_references(folder / manifest.references_file)) if r.origin != "stress"]
+    stored.sort(key=lambda reference: reference.origin != "data")
+    profile, probes = manifest.profile, []
+    for corner in CORNERS:
+        sizes = profile.corner(corner)
+        if corner == "opt" or sizes != profile.corner("opt"):
+            reference = next((reference for reference in stored if reference.sizes == sizes), None)
+            probes.append(Probe(corner, sizes, reference.inputs() if reference else random_feed(profile, sizes)))
+    return probes
+
+
+def _bind(session: Session, probe: Probe) -> None:
+    session.bind(probe.sizes, {name: session.upload(name, probe.feed[name]) for name in session.inputs}, session.buffer)
+    session.enqueue()
+
+
+def _time_engine(session: Session, precision: str, probe: Probe, seconds: float) -> Iterator[Timing]:
+    _bind(session, probe)
+    yield Timing("engine", precision, probe.corner, probe.sizes, measure(session.enqueue, session.stream, seconds))
+    # TensorRT-RTX's `is_stream_capturable` denies engines that are captured well, so the capture is simply tried.
+    if session.sized_at_run_time:
+        return
+    with as_cuda_graph(lambda: session.context.execute_async_v3(session.stream), session.stream) as launch:
+        if launch:
+            latency = measure(launch, session.stream, seconds)
+            yield Timing("engine, CUDA graph", precision, probe.corner, probe.sizes, latency)
+
+
+def _time_pytorch(
+    config: Config | None, precisions: Sequence[str], probes: list[Probe], seconds: float
+) -> tuple[list[Timing], tuple[Diagnostic, ...]]:
+    timings: list[Timing] = []
+    if config is None or importlib.util.find_spec("torch") is None:
+        return timings, ()
+    from ..capture.model.on_gpu import ModelOnGpu
+
+    try:
+        peer = ModelOnGpu(config)
+        # Eager PyTorch has no int8 or fp8 on the GPU: fp16 is what those engines would replace.
+        for precision in dict.fromkeys(p if p in ("fp32", "bf16") else "fp16" for p in precisions):
+            for probe in probes:
+                progress.note(f"timing PyTorch in {precision} at {describe(probe.sizes)}")
+                with peer.calling(probe.feed, precision) as call:
+                    latency = measure(call, peer.stream, seconds)
+                timings.append(Timing("PyTorch", precision, probe.corner, probe.sizes, latency))
+    except Exception as error:  # The model's own code, which may never have run on a GPU. The engines' times stand.
+        reason = next(iter(str(error).splitlines()), type(error).__name__)
+        return timings, (Diagnostic(f"PyTorch was not timed{' at every size' if timings else ''}: {reason}"),)
+    return timings, ()

@@ -1,0 +1,57 @@
+"""An engine with all that a generated file has to say about it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...checks.check import Precision
+from ...config.build_section import BuildSettings
+from ...config.profile import TensorSpec
+from ...engine.target import Runtime
+from ...errors import Diagnostic
+from ...store.manifest import Manifest, open_folder
+
+
+@dataclass(frozen=True)
+class Deliverable:
+    folder: Path
+    manifest: Manifest
+    precision: Precision
+    plan: Path
+    runtime: Runtime
+    settings: BuildSettings
+    inputs: tuple[TensorSpec, ...]
+    """With the engine's types, which `build.io_dtype` can make other than the model's."""
+    outputs: tuple[TensorSpec, ...]
+
+    @classmethod
+    def open(cls, folder: Path, precision: str | None) -> Deliverable:
+        manifest = open_folder(folder)
+        engine = manifest.engine(folder, precision)
+        inputs, outputs = (
+            tuple(replace(spec, dtype=engine.dtypes[spec.name]) for spec in specs if spec.name in engine.dtypes)
+            for specs in (manifest.inputs, manifest.outputs)
+        )
+        settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
+        runtime = Runtime.from_json(engine.runtime)
+        return cls(folder, manifest, engine.precision, engine.path, runtime, settings, inputs, outputs)
+
+    @property
+    def shape_inputs(self) -> list[str]:
+        """Inputs whose values become sizes."""
+        return list(self.manifest.detail(f"build.{self.precision}", "shape_inputs", []))
+
+
+@dataclass(frozen=True)
+class Layout:
+    files: dict[str, bytes | Path]
+    """Each file's contents, or the file to copy, by its relative path."""
+    warnings: tuple[Diagnostic, ...] = ()
+
+
+def quoted(text: str) -> str:
+    """A string literal of both C++ and protobuf's text format. Every byte that could mean more is escaped."""
+    plain = b"_-+./:,()[]= "
+    characters = (chr(b) if bytes([b]).isalnum() or b in plain else f"\\{b:03o}" for b in text.encode())
+    return f'"{"".join(characters)}"'

@@ -1,0 +1,1 @@
+from support.seeding import seeded  # noqa: F401
