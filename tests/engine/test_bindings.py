@@ -17,6 +17,7 @@ from pth2trt import pipeline
 from support.wheels import unpacked
 
 SOURCE = Path(pipeline.__file__).parent
+TOOLS = ("bench.py", "doctor.py", "layer_times.py")
 RECEIVERS = {
     "*": {
         "context": "IExecutionContext",
@@ -77,7 +78,7 @@ def dotted(node):
 
 def used_names():
     names = set(SPELT_AS_TEXT)
-    for file in [SOURCE / "build.py", *SOURCE.glob("engine/*.py"), *SOURCE.glob("tools/*.py")]:
+    for file in [SOURCE / "build.py", *SOURCE.glob("engine/*.py"), *(SOURCE / "tools" / name for name in TOOLS)]:
         receivers = RECEIVERS["*"] | RECEIVERS.get(file.name, {})
         for parts in map(dotted, ast.walk(ast.parse(file.read_text()))):
             if "api" in parts[:-1]:
