@@ -8,7 +8,6 @@ import importlib.util
 import linecache
 import os
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +15,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .. import OWN_CODE
 from ..errors import Diagnostic, InputError, Pth2trtError, SourceLine
 from .base import is_code_name, nearest
-
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
+from .code_files import owner_of, source_line
 
 
 def resolve(spec: str, folder: Path, where: SourceLine | None = None) -> Any:
@@ -131,25 +128,9 @@ def line_of(error: BaseException, folder: Path) -> SourceLine | None:
     places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         places.append((error.filename, error.lineno))
-    files = [(Path(file).resolve(), line) for file, line in places if os.path.isfile(file)]
-    files = [(file, line) for file, line in files if not file.is_relative_to(OWN_CODE)]
-    own = [place for place in files if not _is_installed(place[0]) and not place[0].is_relative_to(_STANDARD_LIBRARY)]
-    chosen = own or [place for place in files if _is_installed(place[0])]
-    if not chosen:
-        return None
-    file, line = chosen[-1]
-    linecache.checkcache(str(file))
-    return SourceLine(_shown(file, folder), line, linecache.getline(str(file), line).strip())
-
-
-def _is_installed(file: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-
-
-def _shown(file: Path, folder: Path) -> str:
-    if _is_installed(file):
-        return file.as_posix().rpartition("-packages/")[2]
-    try:
-        return Path(os.path.relpath(file, folder.resolve())).as_posix()
-    except ValueError:
-        return file.name
+    for owner in ("user", "installed"):
+        for file, line in reversed(places):
+            if owner_of(file) == owner and os.path.isfile(file):
+                linecache.checkcache(file)
+                return source_line(file, line, folder)
+    return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import pickle
 import pkgutil
@@ -19,7 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
-from .. import OWN_CODE
+from ..config.code_files import owner_of, source_line
 from ..errors import ConversionError, Diagnostic, Pth2trtError, SourceLine
 from ..progress import note
 
@@ -149,14 +150,11 @@ class Child:
         return ConversionError(Diagnostic(problem, self._users_line(lines), notes, remedy))
 
     def _users_line(self, lines: list[str]) -> SourceLine | None:
-        """The innermost frame of a stack dump that lies in the model's folder."""
+        """The innermost frame of a stack dump that is the user's own."""
         for frame in filter(None, map(_FRAME.search, lines)):
-            path, number = Path(frame[1]), int(frame[2])
-            ours = path.resolve().is_relative_to(OWN_CODE)
-            if path.is_relative_to(self._folder) and not ours and "site-packages" not in path.parts:
-                with suppress(OSError, IndexError):
-                    text = path.read_text(errors="replace").splitlines()[number - 1].strip()
-                    return SourceLine(path.relative_to(self._folder).as_posix(), number, text)
+            if owner_of(frame[1]) == "user":
+                linecache.checkcache(frame[1])
+                return source_line(frame[1], int(frame[2]), self._folder)
         return None
 
     def _read_replies(self, stream: IO[bytes]) -> None:

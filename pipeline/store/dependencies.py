@@ -6,14 +6,13 @@ import os
 import site
 import stat
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from .. import OWN_CODE
+from ..config.code_files import owner_of
 from .digests import Digests, stamp, value_digest
 from .output_folder import STATE
 
@@ -31,6 +30,7 @@ _TOOLS = {
     *("fsspec", "packaging", "filelock", "certifi", "huggingface_hub"),
 }
 _CODE_SUFFIXES = (".py", ".so", ".pyd")
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/lib/", "/usr/share/zoneinfo/", "/usr/lib64/", "/lib/")
 _PRIVATE_FILES = {"token", "stored_tokens", ".netrc"}
 
 
@@ -52,26 +52,18 @@ def _site_folders() -> tuple[str, ...]:
     return tuple(dict.fromkeys(path + os.sep for path in (*named, *site.getsitepackages())))
 
 
-@cache
-def _system_folders(folder: Path) -> tuple[str, ...]:
-    ours = (str(Path(__file__).parents[2]), str(OWN_CODE))
-    system = ("/proc", "/sys", "/etc", "/usr/lib", "/usr/share/zoneinfo", "/usr/lib64", "/lib")
-    paths = (*ours, *system, sysconfig.get_path("stdlib"))
-    return tuple(path + os.sep for path in paths if not folder.is_relative_to(path))
-
-
-def is_installed(path: str) -> bool:
+def is_in_site_folder(path: str) -> bool:
+    """Such a file's package can be found again by its name."""
     return path.startswith(_site_folders())
 
 
-def is_irrelevant(path: str, folder: Path) -> bool:
-    """The system's files, Python's and our own, for a config in that folder."""
+def is_watched(path: str, folder: Path) -> bool:
+    """Whether the file counts by itself, for a config in that folder."""
+    if not os.path.isabs(path) or is_in_site_folder(path) or owner_of(path + os.sep) in ("python", "pth2trt"):
+        return False
+    is_system = any((path + os.sep).startswith(top) and not folder.is_relative_to(top) for top in _SYSTEM_FOLDERS)
     is_cache = path.endswith(".pyc") or "__pycache__" in path
-    return (path + os.sep).startswith(_system_folders(folder)) or is_cache or os.path.basename(path) in _PRIVATE_FILES
-
-
-def is_users(path: str, folder: Path) -> bool:
-    return os.path.isabs(path) and not is_installed(path) and not is_irrelevant(path, folder)
+    return not (is_system or is_cache or os.path.basename(path) in _PRIVATE_FILES)
 
 
 class Sources:
@@ -89,7 +81,7 @@ class Sources:
             if self._counts(file) and (digest := self._file_as_read(Path(file), was)):
                 sources[self._name(Path(file))] = digest
         for listing in observed.listings:
-            if self._counts(listing) and not is_installed(listing + os.sep) and os.path.isdir(listing):
+            if self._counts(listing) and not is_in_site_folder(listing + os.sep) and os.path.isdir(listing):
                 sources[self._name(Path(listing)) + "/"] = self._listing(Path(listing))
         for package in observed.packages - _TOOLS:
             sources[_PACKAGE + package] = self._package(package)
@@ -105,11 +97,11 @@ class Sources:
                     yield name
 
     def _counts(self, path: str) -> bool:
-        if is_installed(path):
+        if is_in_site_folder(path):
             top = self._name(Path(path)).split("/")[1]
             return not (top in _TOOLS or top.endswith("-info") or path.endswith((*_CODE_SUFFIXES, ".pyc")))
         written_by_us = self._output / STATE if self._folder.is_relative_to(self._output) else self._output
-        return is_users(path, self._folder) and not Path(path).is_relative_to(written_by_us)
+        return is_watched(path, self._folder) and not Path(path).is_relative_to(written_by_us)
 
     def _file_as_read(self, path: Path, was: str) -> str | None:
         try:

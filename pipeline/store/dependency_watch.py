@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-from .dependencies import ABSENT, Observed, is_installed, is_users
+from .dependencies import ABSENT, Observed, is_in_site_folder, is_watched
 from .digests import stamp
 
 # Native code opens such files unseen, so they count as read once Python has asked about them or spelt their names.
@@ -49,9 +49,9 @@ class Watch:
             file = contents.get("__file__")
             if name in self.modules_before or not isinstance(file, str) or not os.path.isabs(file):
                 continue
-            if is_installed(file):
+            if is_in_site_folder(file):
                 packages.add(name.partition(".")[0])
-            elif is_users(file, self.folder):
+            elif is_watched(file, self.folder):
                 self.read(file)
                 self.blind_spots |= {f"uses {reader}" for reader in _libraries_in(contents) & _UNWATCHABLE_READERS}
         files = {name: was for name, was in self.files.items() if name not in self.written}
@@ -61,13 +61,13 @@ class Watch:
         if event not in _EVENTS:
             return
         if event in _SPAWNS:
-            if is_users(_calling_file(sys._getframe(1)), self.folder):
+            if is_watched(_calling_file(sys._getframe(1)), self.folder):
                 self.blind_spots.add("starts another program")
         elif event in _LISTINGS:
             name = _absolute("." if arguments[0] is None else arguments[0])
             caller = _calling_file(sys._getframe(1))
             # Our own searches are in the stage's key by what they found, so that a stray file costs no export.
-            if name and (is_installed(caller) or is_users(caller, self.folder)):
+            if name and (is_in_site_folder(caller) or is_watched(caller, self.folder)):
                 self.listings.add(name)
         elif event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
             self.written.add(_absolute(arguments[0]))
@@ -83,7 +83,7 @@ class Watch:
             try:
                 status = _real_stat(path, *arguments, **keywords)
             except FileNotFoundError:
-                if is_users(_calling_file(sys._getframe(1)), self.folder):
+                if is_watched(_calling_file(sys._getframe(1)), self.folder):
                     self.read(path)
                 raise
             # A loader asks about every image in a folder and opens a few, which is seen unless OpenCV does it.
@@ -117,7 +117,7 @@ class Watch:
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             path = loader.get_filename(name)
-            if not is_users(path, self.folder):
+            if not is_watched(path, self.folder):
                 return cached_code(loader, name)
             code = loader.source_to_code(loader.get_data(path), path)
             for text in _strings_in(code):
