@@ -20,8 +20,8 @@ import torch
 from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.checks.references import load_references
+from pth2trt.pipeline.checks.replay import replay
 from pth2trt.pipeline.errors import Pth2trtError
-from pth2trt.pipeline.graph.cpu_runner import replay
 from pth2trt.pipeline.precision.write import write_precision
 from pth2trt.pipeline.surgery import fix_graph
 from support.convert import config_for, exported, load_case

@@ -79,7 +79,7 @@ def check_export(graph: Path, references: Path) -> Check:
     import onnx
 
     from .checks.references import load_references
-    from .graph.cpu_runner import replay
+    from .checks.replay import replay
     from .graph.provenance import source_named_in
 
     stored = load_references(references)

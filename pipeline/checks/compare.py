@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .probes import Array
+from ..graph.arrays import Array
 
 RELATIVE_TOLERANCE = 1e-3
 PEAK_TOLERANCE = 1e-4

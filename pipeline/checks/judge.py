@@ -10,13 +10,13 @@ from typing import Any
 
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic, InputError
+from ..graph.arrays import Array
 from ..precision.files import read_network
 from ..precision.network import FLOATS, Network
 from ..precision.operators import LAYERS, RESHAPES
 from . import padding, sets
 from .check import Precision
 from .metrics import Tally, is_float, new_non_finite
-from .probes import Array
 from .tolerances import METRIC_NAMES, Levels, levels, shortfall
 
 Tensors = Mapping[str, Array]

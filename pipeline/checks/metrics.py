@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .probes import Array
+from ..graph.arrays import Array
 
 _FEW_VALUES = 16
 """Samples smaller than this are scored together: the cosine of a handful of values says nothing."""

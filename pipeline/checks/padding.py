@@ -9,7 +9,7 @@ import numpy as np
 
 from ..config import Config
 from ..errors import Diagnostic, InputError
-from .probes import Array
+from ..graph.arrays import Array
 
 METADATA_KEY = "pth2trt.mask"
 

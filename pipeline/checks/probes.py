@@ -5,16 +5,11 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Mapping
-from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
 import numpy as np
-from numpy.typing import NDArray
 
 from ..config.profile import Profile, Sizes, TensorSpec
-
-Array = NDArray[Any]
-Feed = dict[str, Array]
+from ..graph.arrays import Array, Feed
 
 
 def probe_sizes(profile: Profile, between: int = 4, seed: int = 0) -> list[Sizes]:

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..config.profile import Sizes, describe
-from .probes import Array, Feed
+from ..graph.arrays import Array, Feed
 
 Origin = Literal["random", "data", "stress"]
 """`stress` values were made to reach a rare branch: they test the graph's logic, and say nothing of typical ranges."""

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto
 
+from ..graph.arrays import Array
 from ..precision.network import FLOATS, Network, attribute, bodies, reads
 from ..precision.operators import READERS, SELECTIONS
 from .metrics import is_float
-from .probes import Array
 
 _RADIUS = 0.1
 """Two items are the same when they differ by less than this share of each output's typical size."""

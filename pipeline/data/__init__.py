@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..checks.probes import Feed
 from ..config import Config
 from ..config.files import array_files
 from ..errors import Diagnostic, InputError
+from ..graph.arrays import Feed
 from .arrays import array_batches
 from .factory import factory_batches
 from .fitting import BadData

@@ -14,9 +14,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from ..checks.probes import Array, Feed
 from ..config.base import nearest
 from ..config.profile import Profile
+from ..graph.arrays import Array, Feed
 from .file_faults import wrong_content
 from .fitting import BadData, calls
 

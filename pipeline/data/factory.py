@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checks.probes import Array, Feed
 from ..config import Config
 from ..config.user_code import resolve, running
+from ..graph.arrays import Array, Feed
 from .fitting import BadData, calls
 
 _MISSING = object()

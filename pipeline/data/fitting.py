@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..checks.probes import Array, Feed
 from ..config.profile import Profile, TensorSpec, evaluate, names_in
+from ..graph.arrays import Array, Feed
 
 
 class BadData(Exception):

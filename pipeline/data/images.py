@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..checks.probes import Array, Feed
 from ..config import Config
 from ..config.data_section import ANY_INPUT, DataSettings
 from ..config.files import image_files
 from ..config.profile import Profile, TensorSpec, evaluate
 from ..errors import MachineError
+from ..graph.arrays import Array, Feed
 from .file_faults import wrong_content
 from .fitting import BadData, allowed_sizes, calls, declared_shape, row_slices
 

@@ -12,12 +12,13 @@ import numpy as np
 
 from .. import progress
 from ..checks.check import Check, Precision
-from ..checks.probes import Feed, random_feed
+from ..checks.probes import random_feed
 from ..checks.references import Reference, load_references
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile
 from ..config.verify_section import VerifySettings
 from ..errors import ConversionError, Diagnostic, MachineError
+from ..graph.arrays import Feed
 from . import trt
 from .gpu import find_gpu
 from .plan import failure, io_dtypes, open_engine

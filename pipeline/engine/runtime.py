@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ..checks.check import Precision
-from ..checks.probes import Array, Feed
 from ..config.build_section import BuildSettings
 from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError
+from ..graph.arrays import Array, Feed
 from ..store.manifest import Manifest, open_folder
 from ..store.structure import rebuild
 from . import arguments

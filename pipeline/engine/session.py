@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from polygraphy.exception import PolygraphyException
 
-from ..checks.probes import Array, Feed
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile, Sizes
 from ..errors import MachineError
+from ..graph.arrays import Array, Feed
 from . import trt
 from .plan import failure, io_dtypes, open_engine
 from .profiles import Shape, all_profiles, holding

@@ -1,17 +1,15 @@
-"""Runs an ONNX graph on the CPU, and compares it with the stored references."""
+"""Runs an ONNX graph on the CPU. Every ONNX Runtime session is made here."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
+from onnx import helper
 
-from ..checks.compare import compare_outputs
-from ..checks.probes import Array, Feed
-from ..checks.references import Reference
+from .arrays import Array, Feed
 
 
 class GraphRunError(Exception):
@@ -19,61 +17,48 @@ class GraphRunError(Exception):
 
 
 class GraphRunner:
-    """The graph as it is written: ONNX Runtime's own rewrites are off, since some change the result."""
+    """The graph as it is written: ONNX Runtime's own rewrites are off, since some change the result.
 
-    def __init__(self, model: Path | bytes) -> None:
+    `weights` are inputs of the model that are the same on every run, as `files.without_weights` returns them.
+    The session holds no copy of them. `threads` of 0 is one for each core.
+    """
+
+    def __init__(self, model: Path | bytes, weights: Mapping[str, Array] | None = None, threads: int = 0) -> None:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_cpu_mem_arena = False
+        options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.add_session_config_entry("session.disable_prepacking", "1")  # it would copy every weight
+        if weights is None:
+            options.enable_cpu_mem_arena = False
+        else:
+            # In the order written, a tensor is freed once it has been read, and a weight is cast only when it is due.
+            options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+            options.enable_mem_pattern = False
+        self._weights = {name: _ort_value(array) for name, array in (weights or {}).items()}
         source = model if isinstance(model, bytes) else str(model)
         try:
             self.session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
         except Exception as error:
             raise GraphRunError(str(error)) from error
 
-    def run(self, feed: Mapping[str, Array]) -> Feed:
-        names = [output.name for output in self.session.get_outputs()]
+    def run(self, feed: Mapping[str, Array], names: Sequence[str] | None = None) -> Feed:
+        """The outputs of these names, or all of them."""
+        if names is None:
+            names = [output.name for output in self.session.get_outputs()]
+        given = {**feed, **self._weights}
         try:
-            values = self.session.run(names, {i.name: feed[i.name] for i in self.session.get_inputs()})
+            values = self.session.run(list(names), {i.name: given[i.name] for i in self.session.get_inputs()})
         except Exception as error:
             raise GraphRunError(str(error)) from error
         return dict(zip(names, map(np.asarray, values), strict=True))
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    reference: Reference
-    problem: str
-
-
-@dataclass(frozen=True)
-class Replay:
-    """A graph held against every reference that has values."""
-
-    compared: int
-    largest_error: float
-    mismatches: tuple[Mismatch, ...]
-
-
-def replay(model: Path | bytes, references: Iterable[Reference], stop_early: bool = False) -> Replay:
-    usable = [reference for reference in references if reference.has_values]
-    try:
-        runner = GraphRunner(model)
-    except GraphRunError as error:
-        return Replay(0, 0.0, tuple(Mismatch(r, f"the graph does not load: {error}") for r in usable[:1]))
-    compared, largest, mismatches = 0, 0.0, []
-    for reference in usable:
-        compared += 1
-        try:
-            result = compare_outputs(runner.run(reference.inputs()), reference.outputs())
-            problem, largest = result.problem, max(largest, result.error)
-        except GraphRunError as error:
-            problem = f"the graph does not run: {error}"
-        if problem:
-            mismatches.append(Mismatch(reference, problem))
-            if stop_early:
-                break
-    return Replay(compared, largest, tuple(mismatches))
+def _ort_value(array: Array) -> onnxruntime.OrtValue:
+    """Shares the array's memory, and keeps it alive."""
+    array = np.ascontiguousarray(array)
+    if array.dtype.isbuiltin == 1:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    element = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,17 +15,21 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, helper, numpy_helper
 
 from ..errors import ConversionError, Diagnostic, InputError
+from .arrays import Array
 from .ir import Body, Node, Value, constant, lazy_constant
+from .onnx_files import is_packed, save_model
 from .protos import attribute_protos, numpy_type, onnx_type
 from .provenance import all_nodes
 from .region import Region
-from .weights import WeightReader, WeightWriter
+from .weights import WeightReader
 
 OLDEST_OPSET = 18
 """Older files are upgraded, so that rules meet one spelling of each operator."""
+_STAYS_IN_GRAPH = 1024
+"""Constants of up to this many elements may be shapes or axes, which ONNX Runtime reads as it loads a graph."""
 Scope = ChainMap[str, Value]
 
 
@@ -124,7 +129,7 @@ class _Reader:
         if dtype is None:
             raise InputError(f"the constant {name!r} has a type that this version of onnx does not know")
         value = lazy_constant(name, dtype, tuple(tensor.dims), partial(self.weights.read, tensor))
-        value.stored = tensor
+        value.from_file = True
         return value
 
     def _constant_node(self, node: onnx.NodeProto) -> Value:
@@ -161,6 +166,34 @@ def _text(value: Any) -> Any:
 
 
 def write_graph(document: Document, path: Path) -> None:
+    model, constants = _model_and_constants(document)
+
+    def one_at_a_time() -> Iterator[tuple[str, Array]]:
+        for name, value in constants.items():
+            array = np.asarray(value.peek())
+            yield name, array
+            if array.size > _STAYS_IN_GRAPH:
+                document.weights.release_pages()
+
+    save_model(model, path, one_at_a_time(), sum(map(byte_count, constants.values())))
+
+
+def without_weights(document: Document) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    """A model that takes its large constants as further inputs, and their values. `GraphRunner` runs the pair."""
+    model, constants = _model_and_constants(document)
+    weights = {}
+    for name, value in constants.items():
+        array, element = np.asarray(value.peek()), onnx_type(value.dtype)
+        if array.size <= _STAYS_IN_GRAPH or array.dtype.kind == "O" or is_packed(element):
+            model.graph.initializer.append(numpy_helper.from_array(array, name))
+        else:
+            model.graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+            weights[name] = array
+    return model, weights
+
+
+def _model_and_constants(document: Document) -> tuple[onnx.ModelProto, dict[str, Value]]:
+    """The model with no initializers, and the constants that it reads, by name."""
     model, graph = onnx.ModelProto(), document.graph
     model.CopyFrom(document.header)
     outputs = list(document.header.graph.output)
@@ -172,10 +205,7 @@ def write_graph(document: Document, path: Path) -> None:
     versions = {entry.domain: entry.version for entry in model.opset_import} | {"": graph.opset}
     del model.opset_import[:]
     model.opset_import.extend(helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(domains))
-    with WeightWriter(path, sum(map(byte_count, writer.constants)), document.weights) as weights:
-        for value in writer.constants:
-            weights.write(value, writer.names[value], model.graph.initializer.add())
-    path.write_bytes(model.SerializeToString())
+    return model, {writer.names[value]: value for value in writer.constants}
 
 
 def byte_count(value: Value) -> int:

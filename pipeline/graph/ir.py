@@ -15,8 +15,8 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.util.misc import SynchronizedList
 
-from ..checks.probes import Array
 from ..errors import SourceLine
+from .arrays import Array
 from .provenance import SOURCE_KEY, decode
 from .region import Region
 from .sizes import Size, product
@@ -62,8 +62,8 @@ class Value(gs.Variable):  # type: ignore[misc]
         self.outputs: list[Node] = SynchronizedList(self, "inputs", [])
         self.declared: onnx.TypeProto | None = None
         """What the file said, which may be stale."""
-        self.stored: onnx.TensorProto | None = None
-        """A constant as the file held it."""
+        self.from_file = False
+        """Whether the file held this constant, and no rule made it."""
         self._load = load
 
     @property

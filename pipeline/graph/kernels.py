@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from ..checks.probes import Array
+from .arrays import Array
 from .cpu_runner import GraphRunError, GraphRunner
 from .ir import Node
 from .protos import attribute_protos

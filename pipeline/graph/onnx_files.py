@@ -1,13 +1,24 @@
-"""Writes ONNX graphs of any size."""
+"""Writes and copies ONNX files of any size. Every weight that reaches a file is written here."""
 
 from __future__ import annotations
 
+import shutil
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
+import numpy as np
 import onnx
+from onnx import helper, numpy_helper
+
+from .arrays import Array
+from .provenance import all_nodes
 
 EXTERNAL_DATA_ABOVE = 256 << 20
 """Protobuf stops at 2 GB, and copies every weight each time that it parses a graph."""
+_STAYS_INLINE = 1 << 16
+_ALIGNMENT = 4096
 
 
 def data_file(graph: Path) -> Path:
@@ -15,8 +26,57 @@ def data_file(graph: Path) -> Path:
     return graph.with_name(graph.name + ".data")
 
 
-def save_graph(model: onnx.ModelProto, path: Path) -> None:
-    """Save a model whose weights are in memory. A large one is left pointing at the file that now holds them."""
+def is_packed(data_type: int) -> bool:
+    """Whether several elements share a byte."""
+    name = str(onnx.TensorProto.DataType.Name(data_type))
+    return name.removeprefix("U").startswith(("INT4", "INT2", "FLOAT4", "FLOAT6"))
+
+
+def save_model(model: onnx.ModelProto, path: Path, weights: Iterable[tuple[str, Array]], total_bytes: int) -> None:
+    """Adds the weights to the model as initializers, and saves it.
+
+    Where they are many bytes in all, they go one at a time to a file beside it, and no second copy is held.
+    """
+    # Unlinking keeps the old contents alive, should the weights be mapped from this very file.
     data_file(path).unlink(missing_ok=True)
-    large = sum(tensor.ByteSize() for tensor in model.graph.initializer) > EXTERNAL_DATA_ABOVE
-    onnx.save(model, path, save_as_external_data=large, location=data_file(path).name, size_threshold=1 << 16)
+    with data_file(path).open("wb") if total_bytes > EXTERNAL_DATA_ABOVE else nullcontext() as stream:
+        for name, array in weights:
+            if stream is None or array.nbytes < _STAYS_INLINE or array.dtype.kind == "O":
+                model.graph.initializer.append(numpy_helper.from_array(array, name))
+            else:
+                model.graph.initializer.append(_write_external(name, array, stream))
+    path.write_bytes(model.SerializeToString())
+
+
+def _write_external(name: str, array: Array, stream: BinaryIO) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape)
+    if is_packed(tensor.data_type):
+        data = memoryview(numpy_helper.from_array(array).raw_data)
+    else:
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    stream.write(bytes(-stream.tell() % _ALIGNMENT))
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, entry in (("location", Path(stream.name).name), ("offset", stream.tell()), ("length", len(data))):
+        tensor.external_data.add(key=key, value=str(entry))
+    stream.write(data)
+    return tensor
+
+
+def copy_graph(source: Path, target: Path) -> None:
+    """Copies a graph without reading its external weights."""
+    data_file(target).unlink(missing_ok=True)
+    if not data_file(source).exists():
+        shutil.copyfile(source, target)
+        return
+    # A hard link would be cheaper, but onnx refuses to load external data that has one.
+    shutil.copyfile(data_file(source), data_file(target))
+    model = onnx.load(source, load_external_data=False)
+    tensors = list(model.graph.initializer)
+    for node in all_nodes(model.graph):
+        for attribute in node.attribute:
+            tensors += [attribute.t, *attribute.g.initializer]
+    for tensor in tensors:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = data_file(target).name
+    target.write_bytes(model.SerializeToString())

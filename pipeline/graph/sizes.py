@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..checks.probes import Array
+from .arrays import Array
 
 Bounds = tuple[float, float]
 """Both ends are included, and are whole numbers or infinite."""

@@ -12,9 +12,9 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
-from ..checks.probes import Array
 from ..errors import ConversionError
 from ..graph import onnx_files
+from ..graph.arrays import Array
 from ..graph.provenance import all_nodes
 from .network import FLOATS, Network, all_graphs, bodies, make_node, numpy_type
 

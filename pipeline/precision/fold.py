@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import NodeProto
 
-from ..checks.probes import Array
+from ..graph.arrays import Array
 from .int8.layers import Layer, find_layers
 from .network import FLOAT, Network, Scope, attribute, rewrite
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from ..checks.probes import Array
+from ..graph.arrays import Array
 from ..graph.provenance import all_nodes
 
 FLOAT: int = TensorProto.FLOAT

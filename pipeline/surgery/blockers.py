@@ -4,10 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..config.fix_section import FixSettings
+from ..config.profile import Profile
 from ..errors import Diagnostic
-from ..graph.ir import Node
+from ..graph.builder import Context
+from ..graph.ir import Body, Node
+from ..graph.shapes import declare_inputs
 from .driver import Driver
 from .rule import Rule
+from .rules import RULES
+
+
+def mend_rejected(graph: Body, profile: Profile, settings: FixSettings) -> list[Diagnostic]:
+    """Holds a graph that was changed after `fix` to the capability table, editing it in place.
+
+    The built-in rules for rejected nodes are applied, and no others, which would undo casts that were put in on
+    purpose. Returns a diagnostic at the model's line for whatever is still rejected.
+    """
+    rules = [rule for rule in RULES if rule.only_if_rejected]
+    declare_inputs(graph, profile)
+    driver = Driver(Context(graph, profile, settings), [rule for rule in rules if rule.name not in settings.disable])
+    driver.run()
+    return find_blockers(driver, [rule for rule in rules if rule.name in settings.disable])
 
 
 def find_blockers(driver: Driver, disabled: Sequence[Rule]) -> list[Diagnostic]:

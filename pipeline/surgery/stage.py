@@ -12,11 +12,11 @@ from pathlib import Path
 from .. import progress
 from ..checks.check import Check
 from ..checks.references import Reference, load_references
+from ..checks.replay import Mismatch, Replay, replay
 from ..config.fix_section import FixSettings
 from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
 from ..graph.builder import Context
-from ..graph.cpu_runner import Mismatch, Replay, replay
 from ..graph.files import read_graph, write_graph
 from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs

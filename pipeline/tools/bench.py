@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import progress
-from ..checks.probes import Feed, random_feed
+from ..checks.probes import random_feed
 from ..checks.references import load_references, with_values
 from ..config.profile import CORNERS, Corner, Sizes, describe
 from ..engine.gpu import find_gpu, why_no_gpu
@@ -18,6 +18,7 @@ from ..engine.runtime import open_session
 from ..engine.session import Session
 from ..engine.timing import Latency, as_cuda_graph, measure
 from ..errors import Diagnostic, InputError, MachineError
+from ..graph.arrays import Feed
 from ..store.manifest import Manifest, open_folder
 from .layer_times import LineTime, time_lines
 

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -5,6 +6,8 @@ import pytest
 from pth2trt.pipeline.config.fix_section import FixSettings
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.graph import onnx_files
+from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.files import read_graph, without_weights
 from pth2trt.pipeline.graph.provenance import all_nodes, source_of
 from pth2trt.pipeline.surgery import check_fix, fix_graph
 from support.graphs import fixed, parse, profile_of, write_references
@@ -93,3 +96,23 @@ def test_a_long_chain_in_reverse_order_is_sorted():
     model.graph.node.reverse()
     result = fixed(model, DIMS, expected=lambda feed: [feed["x0"]], probes=0)
     assert result.model.graph.node[0].input == ["x0"]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_a_graph_in_memory_runs_with_its_weights_as_inputs(tmp_path, dtype):
+    weight = WEIGHTS["w"].astype(dtype)
+    text = "g (float[200,200] x) => (float[200,200] y) { wide = Cast<to=1>(w) y = Add(x, wide) }"
+    onnx.save(parse(text, constants={"w": weight}), tmp_path / "net.onnx")
+    model, weights = without_weights(read_graph(tmp_path / "net.onnx"))
+    assert list(weights) == ["w"] and not model.graph.initializer
+    result = GraphRunner(model.SerializeToString(), weights).run({"x": WEIGHTS["v"]})
+    np.testing.assert_array_equal(result["y"], WEIGHTS["v"] + weight.astype(np.float32))
+
+
+def test_packed_weights_pass_through_an_external_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_files, "EXTERNAL_DATA_ABOVE", 0)
+    weight = np.random.default_rng(0).integers(-8, 8, (301, 301)).astype(ml_dtypes.int4)
+    model = parse("g (float s) => (float[301,301] y) { y = DequantizeLinear(w, s) }", opset=21)
+    onnx_files.save_model(model, tmp_path / "net.onnx", [("w", weight)], weight.nbytes)
+    assert (tmp_path / "net.onnx.data").stat().st_size == (weight.size + 1) // 2
+    np.testing.assert_array_equal(read_graph(tmp_path / "net.onnx").graph.nodes[0].inputs[0].const, weight)

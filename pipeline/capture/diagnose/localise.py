@@ -13,9 +13,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ...checks.compare import compare_arrays
-from ...checks.probes import Array, Feed
 from ...errors import SourceLine
 from ...graph import provenance
+from ...graph.arrays import Array, Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
 from ..evidence.probing import ModelRaised
 from ..model.outputs import tensors_of

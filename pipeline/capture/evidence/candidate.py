@@ -12,9 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from ...checks.compare import Comparison, compare_outputs
-from ...checks.probes import Feed
 from ...errors import SourceLine
 from ...graph import provenance
+from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
 from ...graph.onnx_files import data_file
 from ...progress import note

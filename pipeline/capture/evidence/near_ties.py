@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from ...checks.compare import compare_arrays
-from ...checks.probes import Array
+from ...graph.arrays import Array
 
 LARGEST_SCORE_ERROR = 1e-4
 """Of the best score. Scores that differ by more are wrong, and excuse nothing."""

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...checks.probes import Feed, feed_bytes, random_feed
+from ...checks.probes import feed_bytes, random_feed
 from ...checks.references import Origin, ReferenceWriter
 from ...config import Config
 from ...config.profile import Sizes, describe
 from ...data import batches
 from ...errors import SourceLine
+from ...graph.arrays import Feed
 from ...progress import note
 
 DATA_BATCHES = 4

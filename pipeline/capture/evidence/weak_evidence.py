@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...checks.probes import Array, feed_bytes
+from ...checks.probes import feed_bytes
 from ...errors import Diagnostic, SourceLine
+from ...graph.arrays import Array
 from .probing import Probe, ProbeSet
 
 _REAL_VALUES = "give realistic values with `data` or the input's `range`, and check that the weights were loaded"

@@ -8,11 +8,12 @@ import numpy as np
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 
-from ...checks.probes import Feed, probe_sizes
+from ...checks.probes import probe_sizes
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import ConversionError, Diagnostic, InputError
 from ...graph import provenance
+from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
 from ...store.structure import Structure
 from ..diagnose.source_lines import SourceFinder

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import torch
 
-from ...checks.probes import Feed
 from ...config import Config
 from ...errors import MachineError
+from ...graph.arrays import Feed
 from ..loading import load_model
 from .subject import Subject, to_tensor
 

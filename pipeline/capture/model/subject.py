@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from ...checks.probes import Array, Feed
 from ...config import Config
 from ...errors import ConversionError, Diagnostic, InputError, SourceLine
+from ...graph.arrays import Array, Feed
 from ...store.structure import Structure
 from ..diagnose.source_lines import SourceFinder, summary_of
 from ..evidence.probing import ModelRaised

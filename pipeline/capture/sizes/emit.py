@@ -8,8 +8,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ...checks.probes import Array
 from ...config.profile import Profile
+from ...graph.arrays import Array
 from .formula import Formula, apply, constant
 from .space import SizeSpace
 

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from .formula import Formula, any_of, apply, constant, size
 from .space import SizeSpace
 

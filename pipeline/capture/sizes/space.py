@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...checks.probes import Array
 from ...config.profile import CORNERS, Profile, Sizes
+from ...graph.arrays import Array
 from .formula import Formula, negation
 
 ENUMERATION_LIMIT = 1 << 28

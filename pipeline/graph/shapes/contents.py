@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...checks.probes import Array
+from ..arrays import Array
 from ..ir import SMALL, Decline, DType, Facts, Node, Value
 from ..kernels import MOVING
 from ..region import Region

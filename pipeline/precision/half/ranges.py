@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import progress
-from ...checks.probes import Array, Feed
+from ...graph.arrays import Array, Feed
 from ..measure.taps import Measure, Probe, Tapped, extremes
 from ..network import Network
 from .sentinels import SENTINEL_BELOW, Masks

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import GraphProto, NodeProto, numpy_helper
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import FLOAT, FLOAT16, Network, Scope, attribute, make_node, numpy_type, rewrite, set_attribute
 from ..operators import READERS, RECURRENT
 from .plan import half_slots

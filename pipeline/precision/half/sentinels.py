@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto, numpy_helper
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import FLOAT, Network, attribute
 from ..operators import MOVES
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import NodeProto
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import Network
 from ..operators import READERS
 from .layers import Layer, as_layer

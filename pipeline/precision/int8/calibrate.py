@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ... import progress
-from ...checks.probes import Array
 from ...config.calibration_section import CalibrationSettings
+from ...graph.arrays import Array
 from ..network import Network
 from . import balance
 from .grid import Grid

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ...checks.check import Precision
-from ...checks.probes import Array
+from ...graph.arrays import Array
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-24, 2.0**15
 

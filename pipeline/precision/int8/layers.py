@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import FLOATS, Network, attribute
 from ..operators import LAYERS, RESHAPES
 

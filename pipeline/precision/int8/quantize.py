@@ -7,7 +7,7 @@ from collections.abc import Collection, Generator, Iterator
 import numpy as np
 from onnx import NodeProto
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import FLOAT, Network, Scope, make_node, numpy_type, rewrite
 from .calibrate import Calibration
 from .grid import Grid

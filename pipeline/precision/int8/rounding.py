@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..measure.taps import Probe
 from ..network import FLOAT, attribute
 from .grid import Grid

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...checks.probes import Array
 from ...config.calibration_section import CalibrationSettings
+from ...graph.arrays import Array
 from .statistics import FEW_VALUES
 
 BINS = 2048

@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import progress
 from ...checks import padding
-from ...checks.probes import Array, Feed
+from ...graph.arrays import Array, Feed
 from ..measure import taps
 from ..network import Network
 from .layers import Layer

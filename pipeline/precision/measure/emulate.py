@@ -14,8 +14,8 @@ import numpy as np
 import onnxruntime
 from onnx import GraphProto, NodeProto, numpy_helper
 
-from ...checks.probes import Array, Feed
 from ...errors import ConversionError, Diagnostic
+from ...graph.arrays import Array, Feed
 from ...graph.provenance import source_named_in
 from ..files import read_network, without_weights, write_network
 from ..network import FLOAT, HALVES, Network, Scope, all_graphs, attribute, make_node, rewrite, set_attribute

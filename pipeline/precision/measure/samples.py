@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from ... import progress
-from ...checks.probes import Array, Feed
 from ...checks.references import Reference, ReferenceWriter, load_references
 from ...config import Config
 from ...config.profile import Profile
 from ...data import batches
+from ...graph.arrays import Array, Feed
 from .emulate import Runner
 
 _HELD_OUT_EVERY = 4

@@ -9,7 +9,7 @@ from typing import Any
 from onnx import NodeProto, TensorProto
 
 from ...checks.check import Precision
-from ...checks.probes import Array
+from ...graph.arrays import Array
 from ..network import BFLOAT16, FLOAT, FLOAT16, FLOATS, Network, attribute
 from ..operators import LAYERS, MOVES, QUANTIZERS, READERS
 from .taps import Measure, Probe

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper
 
-from ...checks.probes import Array, Feed
+from ...graph.arrays import Array, Feed
 from ..network import FLOAT, HALVES, Network, attribute, make_node
 from .emulate import Runner, emulated
 

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import NodeProto
 
 from ...checks.check import Precision
-from ...checks.probes import Feed
 from ...errors import Diagnostic, SourceLine
+from ...graph.arrays import Feed
 from ...graph.provenance import source_of
 from ..half.sentinels import find_masks
 from ..int8.layers import as_layer

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...checks.judge import OutputJudge, Standard, written
-from ...checks.probes import Feed
 from ...checks.references import Reference
 from ...checks.tolerances import METRIC_NAMES, shortfall
 from ...config import Config, user_code
 from ...errors import Diagnostic, InputError
+from ...graph.arrays import Feed
 from ..measure.emulate import RunError, Runner, emulated
 from ..network import Network
 

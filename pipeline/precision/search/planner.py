@@ -11,10 +11,10 @@ from pathlib import Path
 from ...checks import padding
 from ...checks.check import Precision
 from ...checks.judge import Standard
-from ...checks.probes import Feed
 from ...checks.references import Reference
 from ...config import Config
 from ...errors import ConversionError, Diagnostic, InputError
+from ...graph.arrays import Feed
 from ..check import SCALES_KEY, scored, typical
 from ..fold import with_norms_folded
 from ..half.plan import UNSUPPORTED, low_nodes, stays_fp32

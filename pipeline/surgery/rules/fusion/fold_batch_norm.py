@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ....checks.probes import Array
+from ....graph.arrays import Array
 from ...rule import Builder, Node, Replacement, Value, rule
 
 

@@ -62,5 +62,5 @@ def _kept(node: Node) -> Value | None:
 
 def _is_neutral(operand: Value, operator: str) -> bool:
     """A weight that happens to be all zeros or ones stays: it may be refitted, and TensorRT fuses it for nothing."""
-    is_weight = operand.stored is not None and any(size != 1 for size in operand.shape)
+    is_weight = operand.from_file and any(size != 1 for size in operand.shape)
     return not is_weight and bool(operand.fill == _NEUTRAL[operator])

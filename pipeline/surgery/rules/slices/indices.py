@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....checks.probes import Array
+from ....graph.arrays import Array
 from ....graph.shapes.layout import permutation, slice_runs
 from ....graph.sizes import follows_profile
 from ...rule import Node, Size, Value
