@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from . import progress
-from .checks.check import Check, Precision
+from .checks.check import Check
 from .checks.references import load_references
+from .config import Precision
 from .config.build_section import BuildSettings
 from .config.profile import Profile
 from .engine import trt

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
-from .checks.check import Check, CheckName, Precision
+from .checks.check import Check, CheckName
+from .config import Precision
 from .engine.gpu import find_gpu, why_no_gpu
 from .errors import Diagnostic, MachineError
 from .runner import tasks

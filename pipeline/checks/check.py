@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..config import Precision
 from ..errors import Diagnostic
 
 CheckName = Literal["export", "fix", "precision", "profile", "engine"]
 Status = Literal["passed", "failed", "not_run"]
-Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
 
 
 @dataclass(frozen=True)

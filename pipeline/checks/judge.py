@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..config import Precision
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic, InputError
 from ..graph.arrays import Array
@@ -15,7 +16,6 @@ from ..precision.files import read_network
 from ..precision.network import FLOATS, Network
 from ..precision.operators import LAYERS, RESHAPES
 from . import padding, sets
-from .check import Precision
 from .metrics import Tally, is_float, new_non_finite
 from .tolerances import METRIC_NAMES, Levels, levels, shortfall
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ..config import Precision
 from ..config.verify_section import VerifySettings
-from .check import Precision
 
 METRICS = ("error", "cosine", "top1", "agreement")
 METRIC_NAMES = {

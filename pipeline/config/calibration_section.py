@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field, model_validator
 
-from .base import CodeName, Section
+from .base import CodeName, Precision, Section
 
 
 class TargetSettings(Section):
@@ -49,5 +49,5 @@ class CalibrationSettings(Section):
     """The accuracy to reach. By default, the level at which `verify` would warn."""
     search: bool = True
     """Whether layers are moved up in precision until the target is met."""
-    keep: dict[str, Literal["fp32", "fp16", "bf16", "int8", "fp8"]] = Field(default_factory=dict)
+    keep: dict[str, Precision] = Field(default_factory=dict)
     """The precision of the modules or nodes that match each pattern. The last match wins."""

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from ..errors import Diagnostic, InputError, SourceLine
-from .base import Section
+from .base import Precision, Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
 from .data_section import DataSettings
@@ -25,7 +25,7 @@ from .model_section import ModelSettings
 from .profile import Profile
 from .shapes import make_profile, profile_slips
 from .slips import diagnose
-from .top_level import ConfigFile, Precision
+from .top_level import ConfigFile
 from .verify_section import VerifySettings
 
 _MAX_SLIPS = 50

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
-from .base import Section
+from .base import Precision, Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
 from .data_section import DataSettings
@@ -17,8 +17,6 @@ from .inputs_section import DimSettings, InputSettings
 from .model_section import ModelSettings
 from .verify_section import VerifySettings
 
-Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
-PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16", "bf16", "int8", "fp8")
 PRECISION_ALIASES = {
     **dict.fromkeys(("float", "float32", "f32", "single", "full", "32"), "fp32"),
     **dict.fromkeys(("half", "float16", "f16"), "fp16"),

@@ -2,8 +2,7 @@
 
 from pydantic import Field
 
-from ..checks.check import Precision
-from .base import Section
+from .base import Precision, Section
 from .tolerance_section import PrecisionTolerance
 
 

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from .. import progress
-from ..checks.check import Check, Precision
+from ..checks.check import Check
 from ..checks.probes import random_feed
 from ..checks.references import Reference, load_references
+from ..config import Precision
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile
 from ..config.verify_section import VerifySettings

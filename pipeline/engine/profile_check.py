@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..checks.check import Check, Precision
+from ..checks.check import Check
 from ..checks.probes import feed_bytes, probe_sizes, random_feed
 from ..checks.references import Reference, load_references
+from ..config import Precision
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile, Sizes, describe
 from ..errors import Diagnostic, MachineError, SourceLine

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..checks.check import Precision
+from ..config import Precision
 from ..config.build_section import BuildSettings
 from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError

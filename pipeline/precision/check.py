@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import progress
-from ..checks.check import Check, Precision
+from ..checks.check import Check
 from ..checks.judge import OutputJudge, Standard
 from ..checks.references import Reference, load_references
+from ..config import Precision
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic
 from .files import read_network

@@ -9,9 +9,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..checks.check import Check, Precision
+from ..checks.check import Check
 from ..checks.references import load_references
-from ..config import Config
+from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
 from ..graph.provenance import source_of
 from .check import check_network, typical

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, cast
 
-from ..checks.check import Precision
-from ..config import PRECISIONS, Config
+from ..config import PRECISIONS, Config, Precision
 from ..config.top_level import precision_named
 from ..errors import Diagnostic, InputError
 from ..report.result import Command, Result

@@ -10,8 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..checks.check import Precision
-from ..config import Config, load_config
+from ..config import Config, Precision, load_config
 from ..engine.gpu import find_gpu, why_no_gpu
 from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
 from ..report.html import render_html

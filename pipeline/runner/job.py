@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, TypeVar
 
-from ..checks.check import Check, Precision
-from ..config import Config
+from ..checks.check import Check
+from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
 from ..progress import listening
 from ..report.result import Step

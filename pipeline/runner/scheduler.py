@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from ..checks.check import Precision
+from ..config import Precision
 from ..config.files import model_files
 from ..engine import bisect, trt
 from ..errors import ConversionError, Diagnostic, InputError

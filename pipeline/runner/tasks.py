@@ -9,8 +9,8 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..checks.check import Check, Precision
-from ..config import Config
+from ..checks.check import Check
+from ..config import Config, Precision
 from ..config.files import model_files
 from ..errors import Diagnostic
 from ..store.dependencies import Observed

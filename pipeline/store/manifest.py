@@ -10,7 +10,8 @@ from typing import Any, cast
 
 from pydantic import TypeAdapter
 
-from ..checks.check import Check, Precision
+from ..checks.check import Check
+from ..config import Precision
 from ..config.profile import Dim, Profile, TensorSpec
 from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ...checks.check import Precision
+from ...config import Precision
 from ...graph.arrays import Array
 
 _SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-24, 2.0**15

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import NodeProto, TensorProto
 
-from ...checks.check import Precision
+from ...config import Precision
 from ...graph.arrays import Array
 from ..network import BFLOAT16, FLOAT, FLOAT16, FLOATS, Network, attribute
 from ..operators import LAYERS, MOVES, QUANTIZERS, READERS

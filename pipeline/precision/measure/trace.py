@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import NodeProto
 
-from ...checks.check import Precision
+from ...config import Precision
 from ...errors import Diagnostic, SourceLine
 from ...graph.arrays import Feed
 from ...graph.provenance import source_of

@@ -9,8 +9,7 @@ from itertools import accumulate
 
 from onnx import NodeProto
 
-from ...checks.check import Precision
-from ...config import Config
+from ...config import Config, Precision
 from ...config.base import nearest
 from ...errors import Diagnostic, InputError
 from ...graph.provenance import source_of

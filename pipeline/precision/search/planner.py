@@ -9,10 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from ...checks import padding
-from ...checks.check import Precision
 from ...checks.judge import Standard
 from ...checks.references import Reference
-from ...config import Config
+from ...config import Config, Precision
 from ...errors import ConversionError, Diagnostic, InputError
 from ...graph.arrays import Feed
 from ..check import SCALES_KEY, scored, typical

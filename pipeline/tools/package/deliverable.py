@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...checks.check import Precision
+from ...config import Precision
 from ...config.build_section import BuildSettings
 from ...config.profile import TensorSpec
 from ...engine.target import Runtime
