@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ...config.profile import Profile, Sizes, names_in
 from ...errors import SourceLine
 from ...graph import provenance
+from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
 from ..loading import without_gpu
 from ..lowering import Lowering
@@ -113,6 +114,7 @@ def symbolic_tracing() -> Iterator[None]:
     with ExitStack() as stack:
         # Without this, PyTorch takes every size to be at least 2, and `if batch == 1` leaves no guard.
         stack.enter_context(torch.fx.experimental._config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
+        stack.enter_context(torch_compat.convolutions_of_any_size())
         # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
         for name in ("produce_guards_and_solve_constraints",):
             stack.enter_context(replaced(torch.export._trace, name, lambda *args, **kwargs: None))
