@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import codecs
+import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,17 @@ _WORDS: dict[str, Any] = {
 }
 _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _FLOAT = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_STRING = "tag:yaml.org,2002:str"
 _TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map", "python/tuple")}
-_ENCODINGS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+_AS_WINDOWS_1252 = "pth2trt.windows-1252"
+"""For bytes that are not Unicode. A library that guesses encodings misreads some short UTF-8 files."""
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 @dataclass
@@ -39,7 +48,7 @@ class Document:
     text: list[str]
     value: Any = None
     lines: dict[Keys, int] = field(default_factory=dict)
-    slips: list[Diagnostic] = field(default_factory=list)
+    mistakes: list[Diagnostic] = field(default_factory=list)
 
     def at(self, line: int) -> SourceLine:
         return SourceLine(self.file, line, self.text[line - 1].rstrip()[:200] if line <= len(self.text) else "")
@@ -54,8 +63,12 @@ class Document:
 def read_document(path: Path) -> Document:
     text = _read_text(path)
     document = Document(path.name, text.split("\n"))
+    values = _Values(document)
     try:
-        _Builder(document, yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))).build()
+        for root in yaml.compose_all(text, _Composer):
+            values.read_root(root)
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
     except yaml.YAMLError as error:
         raise InputError(_syntax_error(document, error)) from None
     return document
@@ -69,15 +82,11 @@ def _read_text(path: Path) -> str:
         raise InputError(Diagnostic(f"there is no config at {path}", help="`pth2trt init` writes one")) from None
     except OSError as error:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from None
-    encoding = next((name for mark, name in _ENCODINGS if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw:
+    text = raw.decode(json.detect_encoding(raw), errors=_AS_WINDOWS_1252)  # YAML and JSON allow the same encodings
+    if "\0" in text:
         raise InputError(Diagnostic(f"{path} is not a text file", help="give a YAML config; `pth2trt init` writes one"))
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES // 1024} KiB, the limit for a config")
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
     # Text copied from a web page brings Markdown fences, and no-break and zero-width spaces that cannot be seen.
     text = re.sub(r"(?m)^```\w* *$", "", re.sub(r"\r\n?", "\n", text))
     return text.translate({0xA0: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a")
@@ -126,103 +135,79 @@ def plain_value(text: str) -> Any:
     return text
 
 
-@dataclass
-class _Node:
-    value: Any
-    lines: dict[Keys, int]
-    """Of everything inside it."""
+class _Composer(yaml.composer.Composer, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """PyYAML's composer on libyaml's parser. libyaml's own composer crashes on a file that nests without end."""
+
+    def __init__(self, text: str) -> None:
+        super(yaml.composer.Composer, self).__init__(text)
+        self.anchors = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if not isinstance(event := self.peek_event(), yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again, and PyYAML does not.
+        return super().compose_node(parent, index)
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str | None:
+        """Quoted text is a string. Any other word is left to `plain_value`."""
+        return _STRING if kind is yaml.ScalarNode and not implicit[0] else None
 
 
-class _Builder:
-    """Works from the parser's events, so that a limit stops it before anything large is built."""
+class _Values:
+    """Turns nodes into plain values, and enters each one's line in the document."""
 
-    def __init__(self, document: Document, events: Iterator[Any]) -> None:
+    def __init__(self, document: Document) -> None:
         self._document = document
-        self._events = events
-        self._anchors: dict[str, _Node] = {}
         self._count = 0
 
-    def build(self) -> None:
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent):
-                node = self._node(event, 0)
-                if node.value is not None and self._document.value is not None:
-                    raise self._error(event, "a config is one YAML document, and a second one starts here")
-                if node.value is not None:
-                    self._document.value, self._document.lines = node.value, {(): _line(event), **node.lines}
+    def read_root(self, node: yaml.Node) -> None:
+        if (value := self._value(node, ())) is not None:
+            if self._document.value is not None:
+                raise self._error(node, "a config is one YAML document, and a second one starts here")
+            self._document.value, self._document.lines[()] = value, _line(node)
 
-    def _error(self, event: Any, message: str, advice: str = "") -> InputError:
-        return InputError(Diagnostic(message, self._document.at(_line(event)), help=advice))
-
-    def _node(self, event: Any, depth: int) -> _Node:
-        if isinstance(event, yaml.AliasEvent):
-            if (node := self._anchors.get(event.anchor or "")) is None:
-                advice = "define the anchor above its use, or put text that starts with * in quotes"
-                raise self._error(event, f"the alias *{event.anchor} has no finished anchor", advice)
-            self._spend(event, len(node.lines) + 1, depth + max(map(len, node.lines), default=0))
-            return node
-        self._spend(event, 1, depth)
-        if event.tag not in (None, "!", *_TAGS):
-            raise self._error(event, f"the YAML tag {event.tag} is not supported", "write a plain value")
-        if isinstance(event, yaml.ScalarEvent):
-            is_text = event.tag.endswith(":str") if event.tag else bool(event.style)
-            node = _Node(event.value if is_text else plain_value(event.value), {})
-        else:
-            node = self._mapping(depth) if isinstance(event, yaml.MappingStartEvent) else self._sequence(depth)
-        if event.anchor:
-            self._anchors[event.anchor] = node
-        return node
-
-    def _spend(self, event: Any, values: int, depth: int) -> None:
-        self._count += values
-        if depth > MAX_DEPTH:
-            raise self._error(event, _TOO_DEEP)
+    def _value(self, node: yaml.Node, keys: Keys) -> Any:
+        self._count += 1
+        if len(keys) > MAX_DEPTH:
+            raise self._error(node, _TOO_DEEP)
         if self._count > MAX_VALUES:
-            raise self._error(event, f"with its aliases expanded the config passes the limit of {MAX_VALUES:,} values")
+            raise self._error(node, f"with its aliases expanded the config passes the limit of {MAX_VALUES:,} values")
+        if node.tag not in (None, *_TAGS):
+            raise self._error(node, f"the YAML tag {node.tag} is not supported", "write a plain value")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, keys)
+        if isinstance(node, yaml.SequenceNode):
+            self._document.lines |= {(*keys, str(index)): _line(item) for index, item in enumerate(node.value)}
+            return [self._value(item, (*keys, str(index))) for index, item in enumerate(node.value)]
+        # A name such as 1.10 or 007 is text, however much it looks like a number.
+        is_text = node.tag == _STRING or (keys == ("name",) and node.value)
+        return node.value if is_text else plain_value(node.value)
 
-    def _sequence(self, depth: int) -> _Node:
-        node = _Node([], {})
-        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
-            item = self._node(event, depth + 1)
-            _note_lines(node, str(len(node.value)), _line(event), item)
-            node.value.append(item.value)
-        return node
-
-    def _mapping(self, depth: int) -> _Node:
-        node, merged = _Node({}, {}), []
-        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
-                raise self._error(event, "a key must be a plain name", "look for a doubled brace or a missing key")
-            key = int(event.value) if re.fullmatch("[0-9]{1,18}", event.value) and not event.style else event.value
-            start = next(self._events)
-            item = self._node(start, depth + 1)
+    def _mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[Any, Any]:
+        mapping, merged = {}, []
+        first_lines: dict[Keys, int] = {}
+        for name, item in node.value:
+            if not isinstance(name, yaml.ScalarNode):
+                raise self._error(name, "a key must be a plain name", "look for a doubled brace or a missing key")
+            key = int(name.value) if re.fullmatch("[0-9]{1,18}", name.value) and not name.style else name.value
+            path = (*keys, str(key))
             if key == "<<":
-                merged += self._merged(event, item)
-                # Kept so that an alias of this mapping is charged for what was merged into it.
-                _note_lines(node, f"<<{len(merged)}", _line(event), item)
-            elif first := node.lines.get((str(key),)):
-                message = f"the key `{key}` is repeated: it is also on line {first}"
-                self._document.slips.append(Diagnostic(message, self._document.at(_line(event)), help="keep one"))
+                value = self._value(item, path)
+                merged += value if isinstance(value, list) else [value]
+                if not all(isinstance(other, dict) for other in merged):
+                    raise self._error(name, "`<<` takes a mapping, or a list of them")
+            elif path in first_lines:
+                message = f"the key `{key}` is repeated: it is also on line {first_lines[path]}"
+                self._document.mistakes.append(Diagnostic(message, self._document.at(_line(name)), help="keep one"))
             else:
-                # A name such as 1.10 or 007 is text, however much it looks like a number.
-                as_typed = depth == 0 and key == "name" and isinstance(start, yaml.ScalarEvent) and start.value
-                node.value[key] = as_typed or item.value
-                _note_lines(node, str(key), _line(event), item)
-        for mapping in merged:
-            node.value.update({key: value for key, value in mapping.items() if key not in node.value})
-        return node
+                first_lines[path] = self._document.lines[path] = _line(name)
+                mapping[key] = self._value(item, path)
+        for other in merged:
+            mapping |= {key: value for key, value in other.items() if key not in mapping}
+        return mapping
 
-    def _merged(self, event: Any, item: _Node) -> list[dict[Any, Any]]:
-        mappings = item.value if isinstance(item.value, list) else [item.value]
-        if not all(isinstance(mapping, dict) for mapping in mappings):
-            raise self._error(event, "`<<` takes a mapping, or a list of them")
-        return mappings
+    def _error(self, node: yaml.Node, message: str, advice: str = "") -> InputError:
+        return InputError(Diagnostic(message, self._document.at(_line(node)), help=advice))
 
 
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
-
-
-def _note_lines(parent: _Node, key: str, line: int, child: _Node) -> None:
-    parent.lines[(key,)] = line
-    parent.lines.update({(key, *keys): inner for keys, inner in child.lines.items()})
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1

@@ -115,7 +115,9 @@ class Profile:
             if not names:
                 return {name: sizes[name] for name in self.dims}
             name, allowed = names[0], self.dims[names[0]].sizes
-            choices = allowed if name not in seen else [int(seen[name])] * (int(seen[name]) in allowed)
+            if name in seen and int(seen[name]) not in allowed:
+                return None
+            choices = [int(seen[name])] if name in seen else allowed
             found = (extend({**sizes, name: choice}, names[1:]) for choice in choices)
             return next((result for result in found if result is not None), None)
 

@@ -21,14 +21,14 @@ from .document import Document, read_document
 from .export_section import ExportSettings
 from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
+from .mistakes import diagnose
 from .model_section import ModelSettings
 from .profile import Profile
-from .shapes import make_profile, profile_slips
-from .slips import diagnose
+from .shapes import make_profile, profile_mistakes
 from .top_level import ConfigFile
 from .verify_section import VerifySettings
 
-_MAX_SLIPS = 50
+_MAX_MISTAKES = 50
 _Entry = TypeVar("_Entry", bound=Section)
 
 
@@ -70,7 +70,7 @@ class Config:
 
 
 def load_config(path: str | Path, needs_model: bool = True) -> Config:
-    """Raises one InputError that lists every slip in the file. A live module needs no `model`."""
+    """Raises one InputError that lists every mistake in the file. A live module needs no `model`."""
     path = Path(path)
     document = read_document(path)
     if not isinstance(document.value, dict):
@@ -84,21 +84,21 @@ def _checked(document: Document, folder: Path, default_name: str, needs_model: b
     raw = {key: value for key, value in document.value.items() if key != "$schema"}
     declared = [str(name) for name in raw["dims"]] if isinstance(raw.get("dims"), dict) else []
     context = {"dims": declared[:64]}
-    slips, file = list(document.slips), None
+    mistakes, file = list(document.mistakes), None
     try:
         file = ConfigFile.model_validate(raw, context=context)
         profile = make_profile(file.inputs, file.dims)
     except ValidationError as error:
-        slips += diagnose(error, document)
+        mistakes += diagnose(error, document)
         inputs = _sound_entries(raw.get("inputs"), InputSettings, context)
         profile = make_profile(inputs, _sound_entries(raw.get("dims"), DimSettings, context))
     name = str(raw.get("name") or default_name)
-    slips += profile_slips(profile, declared, document)
-    slips += _other_slips(document, name, needs_model)
-    if slips or file is None:
-        slips.sort(key=lambda slip: slip.where.line if slip.where else 0)
-        more = [f"and {len(slips) - _MAX_SLIPS} more"] if len(slips) > _MAX_SLIPS else []
-        raise InputError(*slips[:_MAX_SLIPS], *more)
+    mistakes += profile_mistakes(profile, declared, document)
+    mistakes += _other_mistakes(document, name, needs_model)
+    if mistakes or file is None:
+        mistakes.sort(key=lambda mistake: mistake.where.line if mistake.where else 0)
+        more = [f"and {len(mistakes) - _MAX_MISTAKES} more"] if len(mistakes) > _MAX_MISTAKES else []
+        raise InputError(*mistakes[:_MAX_MISTAKES], *more)
     unused = [name for name in declared if name not in profile.dims]
     return Config(
         name=name,
@@ -113,7 +113,7 @@ def _checked(document: Document, folder: Path, default_name: str, needs_model: b
 
 
 def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) -> dict[str, _Entry]:
-    """The entries with no slip of their own, so that slips between them are found in the same run."""
+    """The entries with no mistake of their own, so that mistakes between them are found in the same run."""
     sound = {}
     for name, entry in entries.items() if isinstance(entries, dict) else ():
         with suppress(ValidationError):
@@ -123,7 +123,7 @@ def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) ->
     return sound
 
 
-def _other_slips(document: Document, name: str, needs_model: bool) -> Iterator[Diagnostic]:
+def _other_mistakes(document: Document, name: str, needs_model: bool) -> Iterator[Diagnostic]:
     if re.search(r"[/\\\x00-\x1f\x7f-\x9f]|^\.*$", name) or len(name.encode(errors="replace")) > 128:
         advice = "set `name` to a short word with no slash"
         yield Diagnostic(f"{name[:80]!r} cannot be the stem of a file name", document.where("name"), help=advice)

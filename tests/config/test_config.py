@@ -159,18 +159,18 @@ def test_a_name_stays_as_typed(tmp_path, name):
         ("max: 16", "max: 100000", 7, "limit of 2,147,483,648 elements"),
     ],
 )
-def test_a_slip_is_told_once_at_its_line(tmp_path, usual, typed, line, said):
+def test_a_mistake_is_told_once_at_its_line(tmp_path, usual, typed, line, said):
     with pytest.raises(InputError) as caught:
         read(tmp_path, CONFIG.replace(usual, typed))
-    (slip,) = caught.value.diagnostics
-    assert slip.where.line == line and said in str(slip)
+    (mistake,) = caught.value.diagnostics
+    assert mistake.where.line == line and said in str(mistake)
 
 
-def test_all_slips_come_in_one_run(tmp_path):
+def test_all_mistakes_come_in_one_run(tmp_path):
     text = CONFIG.replace("kwargs", "kwarg").replace("3, max_side", "3, side").replace("opt: 4", "opt: four")
     with pytest.raises(InputError) as caught:
         read(tmp_path, text + "export: {opset: 3}\nname: twice")
-    assert [slip.where.line for slip in caught.value.diagnostics] == [4, 7, 12, 17, 18]
+    assert [mistake.where.line for mistake in caught.value.diagnostics] == [4, 7, 12, 17, 18]
 
 
 def test_an_unused_dimension_is_left_out_with_a_warning(tmp_path):
@@ -187,12 +187,13 @@ ALIASES = "a0: &a0 [1, 1, 1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' 
         ("# " + "x" * 300_000, "256 KiB"),
         ("a: " + "[" * 100_000, "32 levels"),
         (ALIASES, "20,000 values"),
-        ("a: &a [*a]", "no finished anchor"),
+        ("a: &a [*a]", "32 levels"),
+        ("a: *b", "undefined alias"),
         ("", "is empty"),
         ("- 1", "not a mapping"),
         (b"PK\3\4\0\0", "not a text file"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_files_that_are_no_config(tmp_path, text, said):
     assert said in refusal(read, tmp_path, text)

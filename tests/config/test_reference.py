@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from pth2trt.pipeline.config import Config
-from pth2trt.pipeline.config.slips import sections
+from pth2trt.pipeline.config.mistakes import sections
 from pth2trt.pipeline.errors import InputError
 from support import config_reference as reference
 

@@ -83,7 +83,7 @@ def sections(section: type[BaseModel] = ConfigFile, path: str = "") -> Iterator[
         for kind in alternatives(field.annotation):
             named = get_origin(kind) is dict
             for inner in filter(_is_section, alternatives(get_args(kind)[1]) if named else [kind]):
-                yield from sections(inner, f"{path}{name}.{'NAME.' * named}")
+                yield from sections(inner, f"{path}{name}.NAME." if named else f"{path}{name}.")
 
 
 def _unknown_key(keys: Keys, owner: type[BaseModel], document: Document) -> tuple[Diagnostic, str]:
@@ -113,7 +113,8 @@ def _wrong_value(keys: Keys, detail: Mapping[str, Any], document: Document) -> D
         return Diagnostic(f"{subject} is missing", where)
     if kind == "value_error":
         reason = str(detail["ctx"]["error"])
-        return Diagnostic(f"{subject}{': ' if reason[:1] in '`' + chr(39) else ' '}{reason}", where)
+        separator = ": " if reason.startswith(("`", "'")) else " "
+        return Diagnostic(f"{subject}{separator}{reason}", where)
     if kind == "too_short" and not given:
         return Diagnostic(f"{subject} is empty", where)
     if given is None:
