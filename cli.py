@@ -7,15 +7,19 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypeVar, cast
 
 import typer
 from typer import Argument, Option
 
 if TYPE_CHECKING:
+    from .pipeline.config import Precision
     from .pipeline.report.publish import Publisher
     from .pipeline.report.result import Command
+
+_Value = TypeVar("_Value")
 
 app = typer.Typer(
     add_completion=False,
@@ -62,12 +66,14 @@ def _root(
 
 
 @contextmanager
-def _reporting(**settings: Any) -> Iterator["Publisher"]:
+def _reporting(
+    command: str, as_json: bool, verbose: bool, junit: Path | None = None, quiet: bool = False
+) -> Iterator["Publisher"]:
     """Turns every failure into a message and an exit code."""
     from .pipeline.report.publish import Publisher
     from .pipeline.runner.failures import explain_failure
 
-    publisher = Publisher(**settings)
+    publisher = Publisher(command, as_json, junit, verbose, quiet)
     try:
         publisher.prepare()
         yield publisher
@@ -82,58 +88,86 @@ def _reporting(**settings: Any) -> Iterator["Publisher"]:
         raise typer.Exit(failure.exit_code) from None
 
 
-def _convert(command: "Command", targets: list[Path], given: dict[str, Any], jobs: int = 1) -> None:
-    """`given` holds the options that all five commands share."""
-    reports = {"json": given["as_json"], **{name: given[name] for name in ("junit", "verbose", "quiet")}}
-    with _reporting(command=command, **reports) as publisher:
-        from .pipeline.runner.api import named_precisions
-        from .pipeline.runner.commands import execute_all
-        from .pipeline.runner.job import Options
+def _in_worker(publisher: "Publisher", title: str, function: Callable[[], _Value]) -> _Value:
+    from .pipeline.runner.worker import Supervision, call_in_worker
 
-        words = [*(given["precision"] or ()), *(name for name in ("fp16", "int8") if given[name])]
-        with publisher.watching() as (progress, supervision):
-            options = Options(
-                out=given["out"] and str(given["out"]),
-                precisions=named_precisions(words),
-                force=given["force"],
-                require_gpu=given["require_gpu"],
-                progress=progress,
-                supervision=supervision,
-            )
-            results = execute_all(command, targets, options, jobs)
-        publisher.publish(results)
-        raise typer.Exit(max(result.exit_code for result in results))
+    with publisher.watching(publisher.command):
+        return call_in_worker(title, Supervision(publisher.echo), function)
 
 
-def _stage_command(command: "Command", takes_folder: bool) -> Callable[..., None]:
-    argument = Argument(metavar="CONFIG", help="The model's YAML file.")
+def _precisions(words: list[str] | None, fp16: bool, int8: bool) -> tuple["Precision", ...]:
+    from .pipeline.runner.api import named_precisions
 
-    def stage(
-        target: Built,
-        out: Out = None,
-        precision: Precisions = None,
-        fp16: Fp16 = False,
-        int8: Int8 = False,
-        force: Force = False,
-        as_json: Json = False,
-        junit: Junit = None,
-        require_gpu: RequireGpu = False,
-        verbose: Verbose = False,
-        quiet: Quiet = False,
-    ) -> None:
-        _convert(command, [target], locals())
-
-    if not takes_folder:
-        stage.__annotations__["target"] = Annotated[Path, argument]
-    return stage
+    flags = [word for word, given in {"fp16": fp16, "int8": int8}.items() if given]
+    return named_precisions([*(words or ()), *flags])
 
 
-app.command("export", help="Checkpoint to ONNX, with PyTorch's outputs as the reference.")(
-    _stage_command("export", False)
-)
-app.command("fix", help="Rewrite the graph for TensorRT, and write it in each precision.")(_stage_command("fix", False))
-app.command("build", help="Build an engine for each precision.")(_stage_command("build", True))
-app.command("verify", help="Check the files that are there. Makes nothing.")(_stage_command("verify", True))
+def _convert(
+    publisher: "Publisher",
+    targets: list[Path],
+    out: Path | None,
+    precisions: tuple["Precision", ...],
+    force: bool,
+    require_gpu: bool,
+    jobs: int = 1,
+) -> None:
+    from .pipeline.runner.commands import execute_all
+    from .pipeline.runner.job import Options
+    from .pipeline.runner.worker import Supervision
+
+    with publisher.watching() as progress:
+        options = Options(
+            out=str(out) if out else None,
+            precisions=precisions,
+            force=force,
+            require_gpu=require_gpu,
+            progress=progress,
+            supervision=Supervision(publisher.echo),
+        )
+        results = execute_all(cast("Command", publisher.command), targets, options, jobs)
+    publisher.publish(results)
+    raise typer.Exit(max(result.exit_code for result in results))
+
+
+# Decorators apply from the bottom up, which is the order in `--help`.
+@app.command("fix", help="Rewrite the graph for TensorRT, and write it in each precision.")
+@app.command("export", help="Checkpoint to ONNX, with PyTorch's outputs as the reference.")
+def export_or_fix(
+    context: typer.Context,
+    target: Annotated[Path, Argument(metavar="CONFIG", help="The model's YAML file.")],
+    out: Out = None,
+    precision: Precisions = None,
+    fp16: Fp16 = False,
+    int8: Int8 = False,
+    force: Force = False,
+    as_json: Json = False,
+    junit: Junit = None,
+    require_gpu: RequireGpu = False,
+    verbose: Verbose = False,
+    quiet: Quiet = False,
+) -> None:
+    with _reporting(str(context.info_name), as_json, verbose, junit, quiet) as publisher:
+        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, require_gpu)
+
+
+@app.command("verify", help="Check the files that are there. Makes nothing.")
+@app.command("build", help="Build an engine for each precision.")
+def build_or_verify(
+    context: typer.Context,
+    target: Built,
+    out: Out = None,
+    precision: Precisions = None,
+    fp16: Fp16 = False,
+    int8: Int8 = False,
+    force: Force = False,
+    as_json: Json = False,
+    junit: Junit = None,
+    require_gpu: RequireGpu = False,
+    verbose: Verbose = False,
+    quiet: Quiet = False,
+) -> None:
+    with _reporting(str(context.info_name), as_json, verbose, junit, quiet) as publisher:
+        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, require_gpu)
 
 
 @app.command()
@@ -155,7 +189,8 @@ def run(
 
     With several configs it goes on after a failure and exits with the worst code, and --out gets a folder for each.
     """
-    _convert("run", targets, locals(), jobs)
+    with _reporting("run", as_json, verbose, junit, quiet) as publisher:
+        _convert(publisher, targets, out, _precisions(precision, fp16, int8), force, require_gpu, jobs)
 
 
 @app.command()
@@ -170,14 +205,20 @@ def init(
     verbose: Verbose = False,
 ) -> None:
     """Write a commented config for a model."""
-    with _reporting(verbose=verbose) as publisher:
-        from .pipeline.runner.worker import call_apart
+    with _reporting("init", as_json=False, verbose=verbose) as publisher:
+        from .pipeline.tools.init import write_config
 
-        options = {"weights": weights, "shapes": shape or (), "kwargs": kwarg or (), "trust": trust, "force": force}
-        with publisher.watching("init") as (_, supervision):
-            warnings = call_apart(
-                "loading the model", supervision, "tools.init:write_config", source, output, **options
-            )
+        write = partial(
+            write_config,
+            source,
+            output,
+            weights=weights,
+            shapes=shape or (),
+            kwargs=kwarg or (),
+            trust=trust,
+            force=force,
+        )
+        warnings = _in_worker(publisher, "loading the model", write)
         publisher.warn(warnings)
         print(f"wrote {output}; check its sizes, then: pth2trt run {output}")
 
@@ -185,11 +226,10 @@ def init(
 @app.command()
 def doctor(as_json: Json = False, verbose: Verbose = False) -> None:
     """Show versions, backend and GPU, and what is wrong with them."""
-    with _reporting(command="doctor", json=as_json, verbose=verbose) as publisher:
-        from .pipeline.runner.worker import call_apart
+    with _reporting("doctor", as_json, verbose) as publisher:
+        from .pipeline.tools.doctor import doctor
 
-        with publisher.watching("doctor") as (_, supervision):
-            found = call_apart("loading TensorRT", supervision, "tools.doctor:doctor")
+        found = _in_worker(publisher, "loading TensorRT", doctor)
         print(json.dumps(asdict(found), indent=1) if as_json else found.text())
         raise typer.Exit(found.exit_code)
 
@@ -204,7 +244,7 @@ def explain(
     verbose: Verbose = False,
 ) -> None:
     """List the rules, or describe one."""
-    with _reporting(command="explain", json=as_json, verbose=verbose):
+    with _reporting("explain", as_json, verbose):
         from .pipeline.tools.explain import explain, render
 
         entries = explain(name, config)
@@ -224,17 +264,13 @@ def bench(
     verbose: Verbose = False,
 ) -> None:
     """Time the engines at min, opt and max. Given the config, it times PyTorch too."""
-    with _reporting(command="bench", json=as_json, verbose=verbose) as publisher:
-        from .pipeline.runner.api import named_precisions
+    with _reporting("bench", as_json, verbose) as publisher:
         from .pipeline.runner.commands import find_output
-        from .pipeline.runner.worker import call_apart
+        from .pipeline.tools.bench import bench
 
-        precisions = named_precisions([*(precision or ()), *["fp16"] * fp16, *["int8"] * int8])
+        precisions = _precisions(precision, fp16, int8)
         config, folder = find_output(target, out)
-        with publisher.watching("bench") as (_, supervision):
-            times = call_apart(
-                "the benchmark", supervision, "tools.bench:bench", folder, precisions, seconds, layers, config
-            )
+        times = _in_worker(publisher, "the benchmark", partial(bench, folder, precisions, seconds, layers, config))
         print(json.dumps(asdict(times), indent=1) if as_json else times.text())
 
 
@@ -253,13 +289,12 @@ def package(
     verbose: Verbose = False,
 ) -> None:
     """Lay an engine out for C++ or for Triton."""
-    with _reporting(command="package", json=as_json, verbose=verbose) as publisher:
+    with _reporting("package", as_json, verbose) as publisher:
         from .pipeline.errors import InputError
-        from .pipeline.runner.api import named_precisions
         from .pipeline.runner.commands import find_output
         from .pipeline.tools.package import package
 
-        precisions = named_precisions([*filter(None, [precision]), *["fp16"] * fp16, *["int8"] * int8])
+        precisions = _precisions([precision] if precision else None, fp16, int8)
         if cpp == triton or len(precisions) > 1:
             raise InputError("give one of --cpp and --triton, and at most one precision")
         _, folder = find_output(target, out)

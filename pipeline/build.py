@@ -1,4 +1,4 @@
-"""The build stage: a typed ONNX graph becomes an engine. TensorRT can crash, so call it in a child process."""
+"""The build stage: a typed ONNX graph becomes an engine. TensorRT can crash, so call it in a worker."""
 
 from __future__ import annotations
 

@@ -1,169 +1,168 @@
-"""The verify stage: all five checks, again, on the files that are there. It makes none."""
+"""The verify stage: Polygraphy runs the engine on the GPU and its graph in ONNX Runtime, at every reference."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import cast
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
-from .checks.check import Check, CheckName
-from .config import Precision
-from .engine.gpu import find_gpu, why_no_gpu
-from .errors import Diagnostic, MachineError
-from .runner import tasks
-from .runner.job import Job, Role
-from .store.digests import file_digest, value_digest
-from .store.manifest import Record
+import numpy as np
 
-_CHECK_OF: dict[str, CheckName] = {"export": "export", "fix": "fix", "precision": "precision", "build": "engine"}
-
-
-def verify(job: Job, stages: Sequence[str]) -> None:
-    """Refuses at once if a file is missing, stale or damaged. Otherwise runs every check, whatever fails."""
-    job.start("graph", "build")
-    _refuse_unfit_files(job, stages)
-    for stage in stages:
-        job.warnings += job.manifest.stages[stage].warnings
-        with job.step(stage, "checked", "verify " + stage.replace(".", " ")):
-            for check in _checks_of(job, stage):
-                _enter(job, stage, check)
+from . import progress
+from .checks.check import Check
+from .checks.probes import random_feed
+from .checks.references import Reference, load_references
+from .config import Config, Precision
+from .config.profile import Profile
+from .config.verify_section import VerifySettings
+from .engine import trt
+from .engine.gpu import find_gpu
+from .engine.plan import failure, io_dtypes, open_engine
+from .engine.profile_check import shapes_agree
+from .engine.profiles import all_profiles, holding
+from .engine.target import Runtime
+from .errors import ConversionError, Diagnostic, MachineError
+from .graph.arrays import Feed
 
 
-def _refuse_unfit_files(job: Job, stages: Sequence[str]) -> None:
-    stale_upstream = False
-    for stage in dict.fromkeys([*stages, *job.manifest.stages]):
-        problems = list(_damage(job, stage, needed=stage in stages))
-        if stage in stages and not stale_upstream and (problem := _absence_or_staleness(job, stage)):
-            problems.append(problem)
-            stale_upstream = "." not in stage  # all that follows is stale for the same reason
-        if problems:
-            kind, _, precision = stage.partition(".")
-            summary = problems[0].message
-            job.report(
-                Check(_CHECK_OF[kind], cast(Precision, precision or "fp32"), "failed", summary, {}, (*problems,))
-            )
-    job.stop_if_failed()
+def check_engine(
+    engine: Path, graph: Path, precision: Precision, references: Path, runtime: Runtime | dict[str, Any], config: Config
+) -> Check:
+    """`graph` is the one that the engine was built from. Not run where this machine cannot load the engine."""
+    settings = config.build
+    needs = runtime if isinstance(runtime, Runtime) else Runtime.from_json(runtime)
+    try:
+        _, context = open_engine(engine, needs, settings, config.folder)
+        trt.bind_polygraphy(trt.load_backend(needs.backend))
+        profiles = all_profiles(config.profile, settings.profiles)
+        # TF32 keeps as many bits as fp16.
+        standard = "fp16" if settings.tf32 and precision == "fp32" else precision
+        return _compare(context, graph, precision, standard, profiles, references, config.verify)
+    except MachineError as error:
+        # With a GPU at hand, the user will want to know what would make the check run.
+        remedies = error.diagnostics if find_gpu() else ()
+        return Check("engine", precision, "not_run", error.diagnostics[0].message, warnings=remedies)
+    except ConversionError as error:
+        return Check("engine", precision, "failed", error.diagnostics[0].message, errors=error.diagnostics)
 
 
-def _main_file(job: Job, stage: str) -> str:
-    kind, _, precision = stage.partition(".")
-    names = job.manifest
-    files = {"export": names.exported_file, "fix": names.fixed_file, "precision": names.graph_file(precision)}
-    return files.get(kind, names.engine_file(precision))
+def _compare(
+    context: Any,
+    graph: Path,
+    precision: Precision,
+    standard: Precision,
+    profiles: list[Profile],
+    references: Path,
+    verify: VerifySettings,
+) -> Check:
+    from .checks.judge import OutputJudge
 
-
-def _remedy(job: Job, stage: str) -> str:
-    precision = stage.partition(".")[2]
-    command = f"`pth2trt build{f' --precision {precision}' if precision else ''}`"
-    return f"run {command}" + ("" if job.has_model or stage.startswith("build.") else " with the config")
-
-
-def _damage(job: Job, stage: str, needed: bool) -> Iterator[Diagnostic]:
-    """Every byte is read: no remembered digest is trusted here."""
-    record = job.manifest.stages.get(stage)
-    for file, artifact in record.artifacts.items() if record else ():
-        path = job.output.path / file
-        if not path.is_file():
-            problem = "is missing" if needed else ""
-        elif (size := path.stat().st_size) != artifact.bytes:
-            problem = f"is damaged: it has {size} bytes, and had {artifact.bytes} when it was made"
-        else:
-            problem = "is damaged: its hash has changed since it was made" * (file_digest(path) != artifact.sha256)
-        if problem:
-            job.output.digests.forget(path)
-            yield Diagnostic(f"{file} {problem}", help=_remedy(job, stage))
-
-
-def _absence_or_staleness(job: Job, stage: str) -> Diagnostic | None:
-    record = job.manifest.stages.get(stage)
-    if record is None:
-        problem = "is missing: it has not been made"
-    elif changes := list(job.changes_since(stage, record)):
-        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-        problem = f"is stale: {', '.join(changes[:3])}{more} changed after it was made"
-    elif job.manifest.is_stale(stage):
-        problem = "is stale: an earlier stage has run again since it was made"
-    else:
-        return None
-    return Diagnostic(f"{_main_file(job, stage)} {problem}", help=_remedy(job, stage))
-
-
-def _checks_of(job: Job, stage: str) -> Iterator[Check]:
-    kind, _, suffix = stage.partition(".")
-    precision = cast(Precision, suffix)
-    config, names, folder = job.config, job.manifest, job.output.path
-    references, fixed = folder / names.references_file, folder / names.fixed_file
-    if kind == "export":
-        yield job.call("graph", tasks.check_export, folder / names.exported_file, references)
-    elif kind == "fix" and _fix_changed_nothing(job):
-        yield replace(job.checks["export", "fp32"], name="fix")
-    elif kind == "fix":
-        yield job.call("graph", tasks.check_fix, fixed, references)
-    elif kind == "precision" and precision != "fp32":
-        typed = folder / names.graph_file(precision)
-        yield job.call("graph", tasks.check_precision, config, fixed, typed, precision, references)
-    elif kind == "build":
-        backends = {p: names.detail(f"build.{p}", "runtime")["backend"] for p in names.precisions("build")}
-        # The engine's own backend judges it, and a process can load only one.
-        reusable: list[Role] = ["build"] if len(set(backends.values())) == 1 else []
-        job.keep_only(*reusable)
-        config = replace(config, build=config.build.model_copy(update={"backend": backends[precision]}))
-        typed = folder / names.graph_file(precision)
-        yield job.call("build", tasks.check_profile, config, typed, precision, references)
-        yield _check_engine(job, precision)
-
-
-def _fix_changed_nothing(job: Job) -> bool:
-    artifacts = job.manifest.artifacts
-    return artifacts[job.manifest.exported_file] == artifacts[job.manifest.fixed_file]
-
-
-def _check_engine(job: Job, precision: Precision) -> Check:
-    names, locate = job.manifest, job.output.locate
-    files = locate(names.engine_file(precision)), locate(names.graph_file(precision))
-    runtime = names.detail(f"build.{precision}", "runtime")
-    check = job.call("build", tasks.check_engine, job.config, *files, precision, locate(names.references_file), runtime)
-    return (
-        replace(check, figures={**check.figures, "conditions": _conditions(job)}) if check.status == "passed" else check
+    judge, errors = OutputJudge.for_graph(graph, standard, verify), []
+    # Extreme values test the graph's logic. At low precision they only overflow.
+    usable = [r for r in load_references(references) if r.origin != "stress" or standard == "fp32"]
+    with _on_gpu(context) as gpu, _on_cpu(graph) as expected:
+        for position, reference in enumerate(usable, 1):
+            progress.note(f"running the {precision} engine on probe {position} of {len(usable)}")
+            feed = gpu.cast(reference.inputs() if reference.has_values else random_feed(profiles[0], reference.sizes))
+            want = expected(reference, feed) if reference.has_values else None
+            for index in holding(profiles, reference.sizes):
+                label = reference.label + (f" in profile {index}" if index else "")
+                try:
+                    if want is None:
+                        errors += _wrong_shapes(label, gpu.shapes(feed, index, label), reference)
+                    else:
+                        judge.add(label, feed, gpu.run(feed, index, label), want)
+                except ConversionError as error:
+                    errors += error.diagnostics
+    verdict = judge.verdict()
+    errors += verdict.errors
+    by_shape = sum(not reference.has_values for reference in usable)
+    figures = {**verdict.figures, "gpu": str(find_gpu()), "checked_by_shape_alone": by_shape}
+    summary = errors[0].message if errors else verdict.summary
+    return Check(
+        "engine", precision, "failed" if errors else "passed", summary, figures, tuple(errors), verdict.warnings
     )
 
 
-def _conditions(job: Job) -> str:
-    """An engine that has passed need not be run again on the same GPU and against the same tolerances."""
-    return value_digest([str(find_gpu()), job.config.verify.model_dump(mode="json")])[:16]
+def _wrong_shapes(label: str, shapes: dict[str, tuple[int, ...]], reference: Reference) -> list[Diagnostic]:
+    return [
+        Diagnostic(f"at {label}, the engine's output {name!r} has shape {list(shapes[name])}, not {list(wanted)}")
+        for name, wanted in reference.output_shapes.items()
+        if not shapes_agree(shapes[name], wanted)
+    ]
 
 
-def note_engine_check(job: Job, precision: Precision, run_it: bool) -> None:
-    """The last step of `run`. After `build` it only says that the engine has not been run yet."""
-    stage = f"build.{precision}"
-    record = job.manifest.stages[stage]
-    earlier = _recorded(record, "engine")
-    if not find_gpu():
-        _enter(job, stage, Check("engine", precision, "not_run", f"no GPU: {why_no_gpu()}"))
-    elif earlier and earlier.status == "passed" and earlier.figures.get("conditions") == _conditions(job):
-        job.report(earlier)
-    elif run_it:
-        with job.step(stage, "checked", f"verify {precision}"):
-            _enter(job, stage, _check_engine(job, precision))
-    else:
-        _enter(job, stage, Check("engine", precision, "not_run", "`pth2trt verify` runs it"))
+class _GpuRunner:
+    """Polygraphy's TrtRunner, given raw bytes so that it takes bfloat16 too."""
+
+    def __init__(self, runner: Any, placeholder: int) -> None:
+        self._runner, self._placeholder, self._profile = runner, placeholder, 0
+        self._inputs, self._outputs = io_dtypes(runner.engine, "INPUT"), io_dtypes(runner.engine, "OUTPUT")
+
+    def cast(self, feed: Feed) -> Feed:
+        """To the 16-bit inputs of `build.io_dtype`, which the graph has too."""
+        return {n: a.astype(np.float16) if self._inputs.get(n) == "float16" else a for n, a in feed.items()}
+
+    def run(self, feed: Feed, profile: int, label: str) -> Feed:
+        raw = self._infer(feed, profile, label, to_host=True)
+        # Copied, since the runner reuses its buffers.
+        return {
+            name: raw[name].array.view(t).reshape(tuple(raw[name].shape)).copy() for name, t in self._outputs.items()
+        }
+
+    def shapes(self, feed: Feed, profile: int, label: str) -> dict[str, tuple[int, ...]]:
+        return {name: tuple(raw.shape) for name, raw in self._infer(feed, profile, label, to_host=False).items()}
+
+    def _infer(self, feed: Feed, profile: int, label: str, to_host: bool) -> Any:
+        from polygraphy.exception import PolygraphyException
+
+        inputs = {name: self._raw(np.asarray(feed[name], dtype, order="C")) for name, dtype in self._inputs.items()}
+        with trt.listening() as log:
+            try:
+                if profile != self._profile:
+                    self._runner.set_profile(profile)
+                    self._profile = profile
+                return self._runner.infer(inputs, False, copy_outputs_to_host=to_host, return_raw_buffers=True)
+            except PolygraphyException as error:
+                log.errors.append(str(error))
+                raise failure(f"at {label}, the engine does not run", log) from None
+
+    def _raw(self, array: Any) -> Any:
+        from polygraphy.common import FormattedArray
+        from polygraphy.cuda import DeviceView
+
+        # TensorRT wants an address even for an empty tensor, and the runner would give it none.
+        data = array.reshape(-1).view(np.uint8) if array.size else DeviceView(self._placeholder, (0,), np.uint8)
+        return FormattedArray(data, array.shape)
 
 
-def require_run(job: Job) -> None:
-    skipped = [check for check in job.checks.values() if check.status == "not_run" and check.name == "engine"]
-    if job.options.require_gpu and skipped:
-        raise MachineError(f"--require-gpu was given, and the engine check cannot run: {skipped[0].summary}")
+@contextmanager
+def _on_gpu(context: Any) -> Iterator[_GpuRunner]:
+    from polygraphy.backend.trt import TrtRunner
+    from polygraphy.cuda import DeviceArray
+
+    with trt.listening(), TrtRunner(context) as runner, DeviceArray.raw((1,)) as placeholder:
+        yield _GpuRunner(runner, placeholder.ptr)
+        for buffer in runner.output_allocator.buffers.values():
+            buffer.free()
 
 
-def _recorded(record: Record, name: CheckName) -> Check | None:
-    return next((check for check in record.checks if check.name == name), None)
+@contextmanager
+def _on_cpu(graph: Path) -> Iterator[Callable[[Reference, Feed], Feed]]:
+    from polygraphy.backend.onnxrt import OnnxrtRunner
 
+    from .graph.cpu_runner import GraphRunError, GraphRunner
+    from .precision.measure.emulate import runnable_graph
 
-def _enter(job: Job, stage: str, check: Check) -> None:
-    """A check that came out as before keeps its first record, which had the model and the data to go by."""
-    job.report(check)
-    record = job.manifest.stages[stage]
-    earlier = _recorded(record, check.name)
-    ran_engine = check.name == "engine" and check.status != "not_run"
-    if earlier is None or earlier.status != check.status or ran_engine:
-        job.manifest = job.manifest.with_stage(stage, record.with_check(check))
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            session = GraphRunner(runnable_graph(graph, Path(scratch))).session
+        except GraphRunError:
+            # A plugin's operator, which TensorRT alone knows. PyTorch's own outputs stand in.
+            yield lambda reference, _: reference.outputs()
+            return
+        names = [value.name for value in session.get_inputs()]
+        with OnnxrtRunner(session) as runner:
+            yield lambda _, feed: dict(runner.infer({name: feed[name] for name in names}, check_inputs=False))

@@ -34,7 +34,7 @@ def load(folder: str | os.PathLike[str], precision: Precision | None = None) -> 
 def open_session(folder: Path, manifest: Manifest, precision: str | None, tuned: bool = False) -> Session:
     stored = manifest.engine(folder, precision)
     settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
-    return Session(stored.path, Runtime.from_json(stored.runtime), manifest.profile, settings, folder, tuned)
+    return Session(folder / stored.file, Runtime.from_json(stored.runtime), manifest.profile, settings, folder, tuned)
 
 
 class Engine:

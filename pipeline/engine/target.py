@@ -33,7 +33,7 @@ class Runtime:
     """For file names, such as `tensorrt-10.16-sm89`."""
 
     def __post_init__(self) -> None:
-        version = self.version + " or later" * self.version_compatible
+        version = f"{self.version} or later" if self.version_compatible else self.version
         gpus = f"compute capability {', '.join(self.compute_capabilities)}"
         built = f" (built on {self.built_on})" if self.built_on else ""
         object.__setattr__(self, "summary", f"{TITLES[self.backend]} {version}, {gpus}{built}")

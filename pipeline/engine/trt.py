@@ -69,7 +69,7 @@ def installed_version(backend: BackendName) -> str:
 def backend_identity(settings: BuildSettings) -> dict[str, str]:
     """What an engine depends on besides its graph and settings: the backend, and the GPU if it is built for that."""
     backend = choose_backend(settings.backend)
-    identity = {"backend": backend, "version": installed_version(backend)}
+    identity: dict[str, str] = {backend: installed_version(backend)}
     gpu = find_gpu()
     if gpu and (backend == CLASSIC or "current" in settings.compute_capabilities):
         identity["gpu"] = str(gpu)

@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..checks.check import Status
+from ..config import Precision
 from ..errors import Diagnostic, SourceLine
+from ..store.manifest import StageKind, precisions_among, stage_name
 from .result import Result
 
 STATUS_WORDS = {"passed": "passed", "failed": "FAILED", "not_run": "not_run"}
@@ -53,6 +56,12 @@ def size_text(count: float) -> str:
     return f"{count:.2f} GB"
 
 
+def status(result: Result) -> Status:
+    if result.error:
+        return "failed"
+    return "not_run" if any(check.status == "not_run" for check in result.checks) else "passed"
+
+
 def verdict(result: Result) -> str:
     if result.error:
         return {2: "bad input", 3: "this machine lacks something"}.get(result.exit_code, "failed")
@@ -70,14 +79,15 @@ def users_line(where: SourceLine) -> SourceLine:
     return where
 
 
-def details(result: Result, stage: str) -> dict[str, Any]:
+def details(result: Result, kind: StageKind, precision: Precision | None = None) -> dict[str, Any]:
     """Of a stage that this command made or relied on."""
-    took_part = any(step.stage == stage for step in result.steps)
-    return dict(result.manifest.get("stages", {}).get(stage, {}).get("details", {})) if took_part else {}
+    name = stage_name(kind, precision)
+    took_part = any(step.stage == name for step in result.steps)
+    return dict(result.manifest.get("stages", {}).get(name, {}).get("details", {})) if took_part else {}
 
 
-def precisions(result: Result, kind: str) -> list[str]:
-    return [step.stage.partition(".")[2] for step in result.steps if step.stage.startswith(kind + ".")]
+def precisions(result: Result, kind: StageKind) -> tuple[Precision, ...]:
+    return precisions_among((step.stage for step in result.steps), kind)
 
 
 def fired_rules(result: Result) -> Iterator[FiredRule]:
@@ -88,7 +98,7 @@ def fired_rules(result: Result) -> Iterator[FiredRule]:
 
 def built_engines(result: Result) -> Iterator[BuiltEngine]:
     for precision in precisions(result, "build"):
-        built, file = details(result, f"build.{precision}"), f"{result.name}.{precision}.engine"
+        built, file = details(result, "build", precision), f"{result.name}.{precision}.engine"
         if built and file in result.manifest["artifacts"]:
             size = result.manifest["artifacts"][file]["bytes"]
             yield BuiltEngine(

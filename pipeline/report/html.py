@@ -40,12 +40,11 @@ def _section(title: str, *content: _Markup) -> _Markup:
 
 
 def render_html(result: Result) -> str:
-    state = "failed" if result.error else "not_run" if "not run" in facts.verdict(result) else "passed"
     checks = [(c.name, c.precision, _badge(c.status.replace("_", " "), c.status), c.summary) for c in result.checks]
     versions = ", ".join(f"{tool} {version}" for tool, version in result.manifest.get("versions", {}).items())
     body = _tag(
         "main",
-        _tag("h1", result.name, " ", _badge(facts.verdict(result), state)),
+        _tag("h1", result.name, " ", _badge(facts.verdict(result), facts.status(result))),
         _section("Errors", *_diagnostics(result.errors, "error")),
         _section("Checks", _table(("check", "precision", "status", "measured"), checks)),
         _section("Warnings", *_diagnostics(result.warnings, "warning")),
@@ -114,7 +113,7 @@ def _lines(lines: Sequence[SourceLine]) -> _Markup:
 
 def _layers(result: Result) -> Iterator[_Markup]:
     for precision in facts.precisions(result, "precision"):
-        details = facts.details(result, f"precision.{precision}")
+        details = facts.details(result, "precision", precision)
         if layers := details.get("layers"):
             worst = sorted(layers, key=lambda layer: -_error(layer))[:_WORST_LAYERS]
             rows = [(x["name"], x["op"], x["precision"], f"{_error(x):.2g}", _source(x)) for x in worst]

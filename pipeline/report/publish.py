@@ -12,7 +12,6 @@ from typing import TextIO, cast
 
 from ..errors import Diagnostic, InputError, Pth2trtError
 from ..progress import listening
-from ..runner.worker import Supervision
 from . import github
 from .documents import render_json, render_junit
 from .facts import printable
@@ -41,13 +40,17 @@ class Publisher:
                 raise InputError(f"--junit: cannot write {self.junit}: {error.strerror}") from error
 
     @contextmanager
-    def watching(self, activity_of: str = "") -> Iterator[tuple[Callable[[str, str, str], None], Supervision]]:
+    def watching(self, activity_of: str = "") -> Iterator[Callable[[str, str, str], None]]:
         """Shows progress meanwhile. Notes that no stage claims are shown under `activity_of`."""
-        echo = (lambda line: print(f"| {printable(line)}", file=sys.stderr)) if self.verbose else None
         with showing_progress(self.verbose) as display:
             progress = (lambda *_: None) if self.quiet else display
             with listening(lambda activity: progress("", activity_of, activity)):
-                yield progress, Supervision(echo)
+                yield progress
+
+    def echo(self, line: str) -> None:
+        """Takes each line that a worker prints."""
+        if self.verbose:
+            print(f"| {printable(line)}", file=sys.stderr)
 
     def fail_before_result(self, error: Pth2trtError) -> None:
         """Even then, a program that asked for JSON or JUnit gets it."""
@@ -75,9 +78,8 @@ class Publisher:
         elif not self.quiet:
             # After bad input there is nothing to sum up, unless it is one model of several.
             shown = [result for result in results if result.checks or len(results) > 1 or result.exit_code == 1]
-            print(
-                "\n\n".join(render_summary(result, _has_colour(sys.stdout)) for result in shown), end="\n" * bool(shown)
-            )
+            if shown:
+                print("\n\n".join(render_summary(result, _has_colour(sys.stdout)) for result in shown))
 
     def warn(self, warnings: Sequence[Diagnostic]) -> None:
         if not self.quiet:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ..checks.check import Check
 from ..errors import Diagnostic, Pth2trtError
+from ..store.manifest import precisions_among
 
 Command = Literal["export", "fix", "build", "verify", "run"]
 
@@ -50,6 +51,6 @@ class Result:
         """The engine of each precision that this command built or checked."""
         if self.error or not self.folder:
             return {}
-        stages = {step.stage for step in self.steps}
+        wanted = precisions_among((step.stage for step in self.steps), "build")
         built = self.manifest.get("engines", {})
-        return {precision: self.folder / e["file"] for precision, e in built.items() if f"build.{precision}" in stages}
+        return {precision: self.folder / e["file"] for precision, e in built.items() if precision in wanted}

@@ -25,7 +25,8 @@ def render_diagnostic(diagnostic: Diagnostic, level: str, colour: bool = False) 
     lines = [f"{margin} | {line}" for line in rest]
     for index, place in enumerate(places):
         module = f", in module {place.module}" if place.module else ""
-        lines.append(f"{margin}--> {'called from ' * bool(index)}{place}{module}")
+        lead = "called from " if index else ""
+        lines.append(f"{margin}--> {lead}{place}{module}")
         if text := place.text.strip().partition("\n")[0][:200]:
             lines += [f"{place.line:>{len(margin)}} | {text}", f"{margin} | {'^' * len(text)}"]
     remarks = [*(("note", note) for note in diagnostic.notes), ("help", diagnostic.help)]
@@ -58,7 +59,7 @@ def render_summary(result: Result, colour: bool = False) -> str:
         word = facts.STATUS_WORDS[check.status] if check else ""
         lines.append(line.replace(word, _painted(word, check.status, colour), 1) if check else line)
     for precision in facts.precisions(result, "precision"):
-        pinned = facts.details(result, f"precision.{precision}").get("pinned", ())
+        pinned = facts.details(result, "precision", precision).get("pinned", ())
         lines += _section(f"config lines that pin the choice of layers at {precision}", [(line,) for line in pinned])
     if not result.error:
         lines += _section("engines", list(_engine_rows(result)))

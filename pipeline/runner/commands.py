@@ -15,13 +15,14 @@ from ..engine.gpu import find_gpu, why_no_gpu
 from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
 from ..report.html import render_html
 from ..report.result import Command, Result
-from ..store.keys import config_from, travelling_settings
-from ..store.manifest import SUFFIX, Manifest, open_folder, read_manifest
+from ..store.manifest import SUFFIX, Manifest, open_folder, precisions_among, read_manifest
 from ..store.output_folder import OutputFolder
-from ..verify import require_run, verify
+from ..store.settings import config_from, travelling_settings
 from .failures import DiskFullError, disk_full, explain_failure
 from .job import Job, Options
-from .scheduler import make, stages_of
+from .scheduler import make
+from .stage import stages_in, stages_of
+from .verification import require_run, verify
 
 _NEARLY_FULL = 1 << 16
 
@@ -68,7 +69,7 @@ def execute_all(command: Command, targets: Sequence[Path], options: Options, job
         options.supervision.stop_if_cancelled()
         return clashes.get(target) or execute(command, target, options)
 
-    # Threads are enough: the work is done in their children.
+    # Threads are enough: the work is done in their workers.
     with ThreadPoolExecutor(jobs) as pool:
         try:
             return list(pool.map(run, targets))
@@ -134,7 +135,7 @@ def _execute_locked(result: Result, config: Config, output: OutputFolder, option
     try:
         precisions = _precisions(command, job)
         if command == "verify":
-            verify(job, stages_of(command, precisions))
+            verify(job, list(stages_of(command, precisions)))
             _record_checks(job, before, result)
             job.stop_if_failed()
             require_run(job)
@@ -168,7 +169,7 @@ def _precisions(command: Command, job: Job) -> tuple[Precision, ...]:
     if job.has_model and (command != "verify" or job.config.states("precision")):
         return job.config.precision
     built = job.manifest.precisions("build") if command == "verify" else ()
-    written = tuple(p for p in job.manifest.precisions("precision") if not job.manifest.is_stale(f"precision.{p}"))
+    written = precisions_among(job.manifest.current, "precision")
     return built or written or job.config.precision
 
 
@@ -192,11 +193,14 @@ def _write_manifest_and_report(job: Job, result: Result) -> None:
 def _promote(job: Job, before: Manifest, result: Result) -> None:
     output = job.output
     # Deleting an engine or a graph of one precision is how the user gives it up.
-    kept = {
-        stage: record
-        for stage, record in job.manifest.stages.items()
-        if "." not in stage or stage in job.steps or any(output.locate(file).exists() for file in record.artifacts)
+    given_up = {
+        stage.name
+        for stage in stages_in(job.manifest)
+        if stage.precision
+        and stage.name not in job.steps
+        and not any(output.locate(file).exists() for file in job.manifest.stages[stage.name].artifacts)
     }
+    kept = {name: record for name, record in job.manifest.stages.items() if name not in given_up}
     job.manifest = manifest = replace(job.manifest, stages=kept)
     stale = [manifest.engine_file(p) for p in manifest.precisions("build") if p not in manifest.engine_precisions]
     if stale:

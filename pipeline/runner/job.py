@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, TypeVar
+from pathlib import Path
+from typing import Any, Literal, TypeVar, cast
 
 from ..checks.check import Check
 from ..config import Config, Precision
@@ -14,20 +15,14 @@ from ..errors import ConversionError, Diagnostic
 from ..progress import listening
 from ..report.result import Step
 from ..store.dependencies import Sources
-from ..store.keys import anchors_of, settings_digests
 from ..store.manifest import Manifest, Record
 from ..store.output_folder import OutputFolder
-from . import tasks
-from .worker import LONGEST_SECONDS, Child, Supervision
+from ..store.settings import anchors_of
+from .outcome import Outcome
+from .stage import Build, Stage
+from .worker import LONGEST_SECONDS, Role, Supervision, Worker
 
-Role = Literal["export", "graph", "build"]
 _Value = TypeVar("_Value")
-
-_CHILDREN: dict[Role, tuple[str, tuple[str, ...]]] = {
-    "export": ("the export", ("export", "capture.loading", "capture.exporters.modules")),
-    "graph": ("the work on the graph", ("surgery", "precision.write")),
-    "build": ("the TensorRT builder", ("build",)),
-}
 
 
 @dataclass(frozen=True)
@@ -54,45 +49,34 @@ class Job:
         self.steps: dict[str, Step] = {}
         self.checks: dict[tuple[str, str], Check] = {}
         self.warnings: list[Diagnostic] = []
-        self._children: dict[Role, Child] = {}
+        self._workers: dict[Role, Worker] = {}
 
     def start(self, *roles: Role) -> None:
-        """Children that are started ahead of their turn do their importing meanwhile."""
+        """Workers that are started ahead of their turn do their importing meanwhile."""
         for role in roles:
-            if role not in self._children:
-                title, modules = _CHILDREN[role]
-                preload = [f"pth2trt.pipeline.{module}" for module in ("runner.tasks", *modules)]
-                self._children[role] = Child(title, preload, self.config.folder, self.options.supervision)
+            if role not in self._workers:
+                self._workers[role] = Worker(role, self.config.folder, self.options.supervision)
 
     def keep_only(self, *roles: Role) -> None:
-        for role in self._children.keys() - set(roles):
-            self._children.pop(role).close()
+        for role in self._workers.keys() - set(roles):
+            self._workers.pop(role).close()
 
-    def call(self, role: Role, function: Callable[..., _Value], *arguments: Any) -> _Value:
+    def call(self, stage: Stage, role: Role, function: Callable[..., _Value], *arguments: Any) -> _Value:
         self.start(role)
-        limits = {"export": self.config.export.timeout, "build": self.config.build.timeout}
-        remedy = f"if it needs longer, raise `{role}.timeout`" if role in limits else ""
-        value = self._children[role].call(
-            function, *arguments, seconds=limits.get(role, LONGEST_SECONDS), remedy=remedy
-        )
-        return self.portable(value)  # type: ignore[no-any-return]
+        seconds = stage.timeout(self.config) if role == stage.worker else None
+        remedy = f"if it needs longer, raise `{stage.kind}.timeout`" if seconds else ""
+        value = self._workers[role].call(function, *arguments, seconds=seconds or LONGEST_SECONDS, remedy=remedy)
+        return self.portable(value)
 
-    def portable(self, value: Any) -> Any:
+    def portable(self, value: _Value) -> _Value:
         """The same with our folders' paths taken out of every text, since the manifest will hold it."""
-        if isinstance(value, str):
-            for folder in (self.output.staging, self.output.path, self.config.folder):
-                value = value.replace(f"{folder}/", "") if folder.parent != folder else value
-            return value
-        if isinstance(value, (Check, Diagnostic, tasks.Outcome)):
-            return replace(value, **{f.name: self.portable(getattr(value, f.name)) for f in fields(value)})
-        if isinstance(value, dict):
-            return {name: self.portable(item) for name, item in value.items()}
-        return type(value)(map(self.portable, value)) if isinstance(value, (list, tuple)) else value
+        folders = (self.output.staging, self.output.path, self.config.folder)
+        return cast(_Value, _without_folders(value, [folder for folder in folders if folder.parent != folder]))
 
     @contextmanager
-    def step(self, stage: str, action: Literal["made", "checked"], title: str) -> Iterator[None]:
+    def step(self, stage: Stage, action: Literal["made", "checked"], title: str) -> Iterator[None]:
         """Shows progress under the title, and enters the stage in the summary."""
-        started, earlier = time.monotonic(), self.steps.get(stage, Step(stage, action))
+        started, earlier = time.monotonic(), self.steps.get(stage.name, Step(stage.name, action))
         outcome: Any = "failed"
         self.options.progress(self.config.name, title, "")
         try:
@@ -100,7 +84,7 @@ class Job:
                 yield
             outcome = "made" if earlier.action == "made" else action
         finally:
-            self.steps[stage] = Step(stage, outcome, round(earlier.seconds + time.monotonic() - started, 2))
+            self.steps[stage.name] = Step(stage.name, outcome, round(earlier.seconds + time.monotonic() - started, 2))
 
     def report(self, *checks: Check) -> None:
         self.checks |= {(check.name, check.precision): check for check in checks}
@@ -113,10 +97,24 @@ class Job:
             ]
             raise ConversionError(*dict.fromkeys(reason for group in reasons for reason in group))
 
-    def changes_since(self, stage: str, record: Record) -> Iterator[str]:
+    def changes_since(self, stage: Stage, record: Record) -> Iterator[str]:
         """Each of the user's settings and files that differs from when the stage ran."""
-        if self.has_model or stage.startswith("build."):
-            now = settings_digests(stage, self.config)
+        if self.has_model or isinstance(stage, Build):
+            now = stage.settings_digests(self.config)
             yield from (f"`{name}` in the config" for name in now if now[name] != record.key.settings.get(name))
         if self.has_model:
             yield from self.sources.changed(record.sources)
+
+
+def _without_folders(value: Any, folders: list[Path]) -> Any:
+    if isinstance(value, str):
+        for folder in folders:
+            value = value.replace(f"{folder}/", "")
+        return value
+    if isinstance(value, (Check, Diagnostic, Outcome)):
+        return replace(value, **{f.name: _without_folders(getattr(value, f.name), folders) for f in fields(value)})
+    if isinstance(value, dict):
+        return {name: _without_folders(item, folders) for name, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)(_without_folders(item, folders) for item in value)
+    return value

@@ -1,11 +1,10 @@
-"""Runs work in a child interpreter with a time limit: a builder can crash or hang, and a model can call `exit`."""
+"""Runs work in another interpreter with a time limit: a builder can crash or hang, and a model can call `exit`."""
 
 from __future__ import annotations
 
 import linecache
 import os
 import pickle
-import pkgutil
 import queue
 import re
 import signal
@@ -14,15 +13,17 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
 from ..config.code_files import owner_of, source_line
-from ..errors import ConversionError, Diagnostic, Pth2trtError, SourceLine
+from ..errors import ConversionError, Diagnostic, SourceLine
 from ..progress import note
+
+_Value = TypeVar("_Value")
 
 LONGEST_SECONDS = 6 * 3600.0
 """The limit of work that has no `timeout` setting."""
@@ -35,10 +36,10 @@ _STACK_DUMP = re.compile(r"Fatal Python error|(Current thread|Thread) 0x|Stack \
 
 @dataclass(frozen=True)
 class Supervision:
-    """What the caller wants of all the children of one command."""
+    """What the caller wants of all the workers of one command."""
 
     echo: Callable[[str], None] | None = None
-    """Takes each line that a child prints."""
+    """Takes each line that a worker prints."""
     threads: int | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
 
@@ -47,15 +48,27 @@ class Supervision:
             raise KeyboardInterrupt
 
 
-class ChildTraceback(Exception):
-    """The cause of an error that was raised in a child: its text is the traceback from there."""
+@dataclass(frozen=True)
+class Role:
+    title: str
+    """What a message calls the worker."""
+    preload: tuple[str, ...] = ()
+    """Our modules that it imports as it starts."""
 
 
-class Child:
-    """Starts at once and imports `preload`, so that a later `call` finds it ready."""
+class WorkerTraceback(Exception):
+    """The cause of an error that was raised in a worker: its text is the traceback from there."""
 
-    def __init__(self, role: str, preload: Iterable[str], folder: Path, supervision: Supervision) -> None:
-        self._role, self._folder, self._supervision = role, folder, supervision
+
+class WorkerStoppedError(ConversionError):
+    """It ran out of time, or the system killed it."""
+
+
+class Worker:
+    """Starts at once, so that a later `call` finds it ready."""
+
+    def __init__(self, role: Role, folder: Path, supervision: Supervision) -> None:
+        self._title, self._folder, self._supervision = role.title, folder, supervision
         self._replies: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self._output: deque[str] = deque(maxlen=400)
         lifeline, self._lifeline = os.pipe()
@@ -68,7 +81,7 @@ class Child:
                     "-c",
                     _BOOTSTRAP,
                     str(lifeline),
-                    ",".join(preload),
+                    ",".join(f"pth2trt.pipeline.{module}" for module in role.preload),
                     *map(os.path.abspath, sys.path),
                 ],
                 stdin=subprocess.PIPE,
@@ -85,7 +98,7 @@ class Child:
         self._output_reader = threading.Thread(target=self._read_output, args=[self._process.stderr], daemon=True)
         self._output_reader.start()
 
-    def call(self, function: Callable[..., Any], *arguments: Any, seconds: float, remedy: str = "") -> Any:
+    def call(self, function: Callable[..., _Value], *arguments: Any, seconds: float, remedy: str = "") -> _Value:
         """What the function returns or raises there. `remedy` says how to get more time."""
         assert self._process.stdin
         self._output.clear()
@@ -103,10 +116,10 @@ class Child:
                     raise self._death() from None
                 continue
             if kind == "result":
-                return content
+                return cast(_Value, content)
             if kind == "error":
                 error, trace = content
-                raise error from ChildTraceback(trace)
+                raise error from WorkerTraceback(trace)
             note(content)
         raise self._overrun(seconds, remedy)
 
@@ -126,28 +139,30 @@ class Child:
             self._process.stdin.close()
         self._output_reader.join(1)
 
-    def _death(self) -> Pth2trtError:
+    def _death(self) -> ConversionError:
         code = self._process.returncode
         self.close()
         if code >= 0:
-            return self._failure(f"{self._role} ended its process with exit code {code}", "")
+            return ConversionError(self._diagnostic(f"ended its process with exit code {code}", ""))
         name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
         if name == "SIGKILL":
-            return self._failure(f"{self._role} was killed (SIGKILL)", "the machine may have run out of memory")
-        return self._failure(f"{self._role} crashed ({name})", "run with -v to see all that it printed")
+            return WorkerStoppedError(
+                self._diagnostic("was killed (SIGKILL)", "the machine may have run out of memory")
+            )
+        return ConversionError(self._diagnostic(f"crashed ({name})", "run with -v to see all that it printed"))
 
-    def _overrun(self, seconds: float, remedy: str) -> Pth2trtError:
+    def _overrun(self, seconds: float, remedy: str) -> WorkerStoppedError:
         if sys.platform != "win32":
             self._process.send_signal(signal.SIGUSR1)  # prints its stack, which names the line that hangs
             time.sleep(0.3)
         self.close()
-        return self._failure(f"{self._role} timed out: it did not finish in {seconds:g} seconds", remedy)
+        return WorkerStoppedError(self._diagnostic(f"timed out: it did not finish in {seconds:g} seconds", remedy))
 
-    def _failure(self, problem: str, remedy: str) -> Pth2trtError:
+    def _diagnostic(self, problem: str, remedy: str) -> Diagnostic:
         lines = [line for line in self._output.copy() if line.strip()]
         said = [line for line in lines if not _FRAME.search(line) and not _STACK_DUMP.match(line)]
         notes = tuple(f"it printed: {line[:300]}" for line in said[-3:])
-        return ConversionError(Diagnostic(problem, self._users_line(lines), notes, remedy))
+        return Diagnostic(f"{self._title} {problem}", self._users_line(lines), notes, remedy)
 
     def _users_line(self, lines: list[str]) -> SourceLine | None:
         """The innermost frame of a stack dump that is the user's own."""
@@ -173,14 +188,7 @@ class Child:
                     self._supervision.echo(line)
 
 
-def call_apart(role: str, supervision: Supervision, function: str, *arguments: Any, **keywords: Any) -> Any:
-    """Calls our own `module:function` in a child of its own, so that this process need not import it."""
-    child = Child(role, (), Path.cwd(), supervision)
-    try:
-        return child.call(_call_by_name, function, arguments, keywords, seconds=LONGEST_SECONDS)
-    finally:
-        child.close()
-
-
-def _call_by_name(function: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return pkgutil.resolve_name(f"pth2trt.pipeline.{function}")(*arguments, **keywords)
+def call_in_worker(title: str, supervision: Supervision, function: Callable[[], _Value]) -> _Value:
+    """One call, in a worker of its own."""
+    with closing(Worker(Role(title), Path.cwd(), supervision)) as worker:
+        return worker.call(function, seconds=LONGEST_SECONDS)

@@ -1,4 +1,4 @@
-"""The other end of `Child`: answers calls until its parent is gone."""
+"""The other end of `Worker`: answers calls until its parent is gone."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ _PRIVATE_FILES = {"token", "stored_tokens", ".netrc"}
 
 @dataclass(frozen=True)
 class Observed:
-    """What a child saw, by absolute path."""
+    """What a worker saw, by absolute path."""
 
     files: Mapping[str, str]
     """With each file's stamp when it was first read."""

@@ -1,4 +1,4 @@
-"""Notices all that the user's code imports and reads, in the child that runs it."""
+"""Notices all that the user's code imports and reads, in the worker that runs it."""
 
 from __future__ import annotations
 

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
 from ..checks.check import Check
-from ..config import Precision
+from ..config import PRECISIONS, Precision
 from ..config.profile import Dim, Profile, TensorSpec
 from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest
 
 FORMAT = 1
 SUFFIX = ".manifest.json"
+
+StageKind = Literal["export", "fix", "precision", "build"]
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,25 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Engine:
+class StoredEngine:
+    """What the build recorded."""
+
     precision: Precision
-    path: Path
+    file: str
     runtime: dict[str, Any]
     dtypes: dict[str, str]
+    shape_inputs: list[str]
+
+
+def stage_name(kind: StageKind, precision: Precision | None = None) -> str:
+    """As the manifest and the reports spell it."""
+    return f"{kind}.{precision}" if precision else kind
+
+
+def precisions_among(names: Iterable[str], kind: StageKind) -> tuple[Precision, ...]:
+    """Those of the named stages of one kind."""
+    precision_of = {stage_name(kind, precision): precision for precision in PRECISIONS}
+    return tuple(precision_of[name] for name in names if name in precision_of)
 
 
 @dataclass(frozen=True)
@@ -75,7 +92,7 @@ class Manifest:
     settings: dict[str, dict[str, Any]]
     """The sections of the config that `build` and `verify` need when they are given the folder."""
     stages: dict[str, Record] = field(default_factory=dict)
-    """By `export`, `fix`, `precision.<precision>` and `build.<precision>`."""
+    """By `stage_name`."""
 
     @property
     def file(self) -> str:
@@ -121,31 +138,35 @@ class Manifest:
 
     @property
     def current(self) -> dict[str, Record]:
-        return {stage: record for stage, record in self.stages.items() if not self.is_stale(stage)}
+        """The stages whose inputs are still those that a current stage made."""
+        current = self.stages
+        while True:
+            made = {file: artifact.sha256 for record in current.values() for file, artifact in record.artifacts.items()}
+            kept = {name: record for name, record in current.items() if record.key.artifacts.items() <= made.items()}
+            if len(kept) == len(current):
+                return kept
+            current = kept
 
     @property
     def engine_precisions(self) -> tuple[Precision, ...]:
-        return tuple(p for p in self.precisions("build") if not self.is_stale(f"build.{p}"))
+        return precisions_among(self.current, "build")
 
-    def precisions(self, kind: str) -> tuple[Precision, ...]:
+    def precisions(self, kind: StageKind) -> tuple[Precision, ...]:
         """Those at which the `precision` or the `build` stage has run."""
-        return tuple(cast(Precision, s.partition(".")[2]) for s in self.stages if s.startswith(kind + "."))
+        return precisions_among(self.stages, kind)
 
     def detail(self, stage: str, name: str, default: Any = None) -> Any:
         return self.stages[stage].details.get(name, default) if stage in self.stages else default
 
-    def is_stale(self, stage: str) -> bool:
-        """Whether an earlier stage has since replaced a file that this one was made from."""
-        kind, _, precision = stage.partition(".")
-        earlier = {"fix": "export", "precision": "fix", "build": f"precision.{precision}"}.get(kind)
-        now = {file: artifact.sha256 for file, artifact in self.artifacts.items()}
-        replaced = any(now.get(file) != digest for file, digest in self.stages[stage].key.artifacts.items())
-        return replaced or (earlier in self.stages and self.is_stale(str(earlier)))
-
     def with_stage(self, stage: str, record: Record) -> Manifest:
         return replace(self, stages={**self.stages, stage: record})
 
-    def engine(self, folder: Path, precision: str | None = None) -> Engine:
+    def built(self, precision: Precision) -> StoredEngine:
+        details = self.stages[stage_name("build", precision)].details
+        file = self.engine_file(precision)
+        return StoredEngine(precision, file, details["runtime"], details["dtypes"], details.get("shape_inputs", []))
+
+    def engine(self, folder: Path, precision: str | None = None) -> StoredEngine:
         """The engine of that precision, or the only one. Refuses one that is missing, stale or changed."""
         built = self.precisions("build")
         if precision is None and len(self.engine_precisions) > 1:
@@ -155,24 +176,26 @@ class Manifest:
         if chosen is None:
             remedy = f"run `pth2trt build {folder}{f' --precision {precision}' if precision else ''}`"
             raise InputError(Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}engine", help=remedy))
-        path, record = folder / self.engine_file(chosen), self.stages[f"build.{chosen}"]
-        if self.is_stale(f"build.{chosen}"):
+        path = folder / self.engine_file(chosen)
+        if chosen not in self.engine_precisions:
             problem = "is stale: the model has been exported again since it was built"
         elif not path.is_file():
             problem = "is missing"
         elif file_digest(path) != self.artifacts[path.name].sha256:
             problem = "is damaged: it is not the file that the manifest describes"
-        elif record.failed:
+        elif self.stages[stage_name("build", chosen)].failed:
             problem = "failed its last check"
         else:
-            return Engine(chosen, path, record.details["runtime"], record.details["dtypes"])
+            return self.built(chosen)
         raise ConversionError(Diagnostic(f"{path} {problem}", help=f"run `pth2trt build --precision {chosen}` again"))
 
     def document(self) -> dict[str, Any]:
         """The file's contents. `stages` is the cache's own; the rest is drawn from it for other programs."""
         current, stored = self.current, asdict(self)
         stale = {file for stage, record in self.stages.items() if stage not in current for file in record.artifacts}
-        engines = {p: {"file": self.engine_file(p), **current[f"build.{p}"].details} for p in self.engine_precisions}
+        engines = {
+            p: {"file": self.engine_file(p), **current[stage_name("build", p)].details} for p in self.engine_precisions
+        }
         return {
             "format": FORMAT,
             "name": self.name,

@@ -7,16 +7,18 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from pydantic import ValidationError
 
-from ..capture import survey
 from ..config.base import is_code_name
 from ..config.document import plain_value
 from ..config.inputs_section import InputSettings
 from ..errors import Diagnostic, InputError
+
+if TYPE_CHECKING:
+    from ..capture import survey
 
 _NEXT_STEPS = """\
 precision: fp32  # or fp16, bf16, int8, fp8, or a list of them
@@ -41,6 +43,8 @@ def write_config(
 
     Returns warnings about whatever had to be guessed.
     """
+    from ..capture import survey  # PyTorch, which only the worker is to import
+
     if target.exists() and not force:
         raise InputError(Diagnostic(f"{target} already exists", help="pass --force to replace it, or -o another name"))
     folder = target.parent.resolve()
@@ -58,6 +62,8 @@ def write_config(
 
 
 def _look_at_model(found: survey.Findings, given: dict[str, dict[str, Any]]) -> tuple[Diagnostic, ...]:
+    from ..capture import survey
+
     loaded = survey.load_as_trained(found)
     if isinstance(loaded.model, Path):
         survey.onnx_inputs(loaded.model, found)

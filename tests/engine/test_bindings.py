@@ -78,7 +78,12 @@ def dotted(node):
 
 def used_names():
     names = set(SPELT_AS_TEXT)
-    for file in [SOURCE / "build.py", *SOURCE.glob("engine/*.py"), *(SOURCE / "tools" / name for name in TOOLS)]:
+    for file in [
+        SOURCE / "build.py",
+        SOURCE / "verify.py",
+        *SOURCE.glob("engine/*.py"),
+        *(SOURCE / "tools" / name for name in TOOLS),
+    ]:
         receivers = RECEIVERS["*"] | RECEIVERS.get(file.name, {})
         for parts in map(dotted, ast.walk(ast.parse(file.read_text()))):
             if "api" in parts[:-1]:

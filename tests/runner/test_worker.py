@@ -5,13 +5,13 @@ import pytest
 
 from pth2trt import ConversionError, InputError
 from pth2trt.pipeline.progress import listening
-from pth2trt.pipeline.runner.worker import Child, Supervision
+from pth2trt.pipeline.runner.worker import Role, Supervision, Worker, WorkerStoppedError
 from support.command_line import is_running, wait_for
 
 
 @pytest.fixture
 def run_script(tmp_path):
-    child = Child("the export", (), tmp_path, Supervision())
+    child = Worker(Role("the export"), tmp_path, Supervision())
 
     def run(text, seconds=60):
         (tmp_path / "net.py").write_text(text)
@@ -36,7 +36,7 @@ def test_a_hang_names_the_line_and_leaves_no_grandchild(run_script, tmp_path):
     )
     with pytest.raises(InputError):
         run_script("raise SystemExit")  # it has started by now
-    with pytest.raises(ConversionError, match=r"net.py:4: the export timed out"):
+    with pytest.raises(WorkerStoppedError, match=r"net.py:4: the export timed out"):
         run_script(script, seconds=2)
     wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())), seconds=10)
 
@@ -59,7 +59,7 @@ def test_printing_and_reading_input_do_not_disturb_the_answer(run_script):
 def test_the_models_folder_shadows_nothing_of_ours(tmp_path):
     for name in ("pickle", "queue", "signal", "pth2trt"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('shadowed')")
-    child = Child("the export", (), tmp_path, Supervision())
+    child = Worker(Role("the export"), tmp_path, Supervision())
     try:
         assert child.call(sys.getdefaultencoding, seconds=60) == "utf-8"
     finally:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from pth2trt.pipeline.runner.worker import Child, Supervision
+from pth2trt.pipeline.runner.worker import Role, Supervision, Worker
 from pth2trt.pipeline.store.dependencies import UNKNOWN, Sources
 from pth2trt.pipeline.store.digests import Digests
 from support.watched import import_net
@@ -51,7 +51,7 @@ def sources_of(folder, anchors=None):
 
 
 def observe(folder, anchors=None):
-    child = Child("the export", (), folder, Supervision())
+    child = Worker(Role("the export"), folder, Supervision())
     try:
         value, observed = child.call(import_net, folder, seconds=120)
     finally:

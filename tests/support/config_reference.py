@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pth2trt.pipeline.config.base import Section, alternatives
+from pth2trt.pipeline.config.mistakes import sections
 from pth2trt.pipeline.config.schema import json_schema
-from pth2trt.pipeline.config.slips import sections
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA, PAGE = DOCS / "pth2trt.schema.json", DOCS / "config.md"

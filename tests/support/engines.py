@@ -1,6 +1,6 @@
 """Small graphs, written as ONNX text, with all that the build stage needs beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -8,16 +8,16 @@ import onnx
 from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
 from pth2trt.pipeline.checks.references import ReferenceWriter
+from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
-from pth2trt.pipeline.config.verify_section import VerifySettings
-from pth2trt.pipeline.engine.engine_check import check_engine
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.graph.provenance import set_source
-from pth2trt.pipeline.runner.tasks import plain
+from pth2trt.pipeline.runner.outcome import plain
 from pth2trt.pipeline.store.digests import file_digest
 from pth2trt.pipeline.store.manifest import Artifact, Key, Manifest, Record
+from pth2trt.pipeline.verify import check_engine
 
 RELU = "g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"
 PRODUCTS = (
@@ -53,9 +53,12 @@ class Case:
         return build_engine(self.graph, self.engine, precision, self.profile, settings, self.references, folder)
 
     def check_engine(self, result, graph=None, precision="fp32", **settings):
-        graph, settings = graph or self.graph, BuildSettings(**settings)
-        arguments = self.profile, settings, self.references, result.runtime, graph.parent, VerifySettings()
-        return check_engine(self.engine, graph, precision, *arguments)
+        config = self.config(**settings)
+        return check_engine(self.engine, graph or self.graph, precision, self.references, result.runtime, config)
+
+    def config(self, **build):
+        config = Config.from_dict({"inputs": {"x": [1]}, "build": build}, self.graph.parent)
+        return replace(config, profile=self.profile)
 
     def output_folder(self, structure=None, name="net", **settings):
         """Build, and write the manifest that `pth2trt run` would."""

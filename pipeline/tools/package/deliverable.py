@@ -35,12 +35,12 @@ class Deliverable:
         )
         settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
         runtime = Runtime.from_json(engine.runtime)
-        return cls(folder, manifest, engine.precision, engine.path, runtime, settings, inputs, outputs)
+        return cls(folder, manifest, engine.precision, folder / engine.file, runtime, settings, inputs, outputs)
 
     @property
     def shape_inputs(self) -> list[str]:
         """Inputs whose values become sizes."""
-        return list(self.manifest.detail(f"build.{self.precision}", "shape_inputs", []))
+        return self.manifest.built(self.precision).shape_inputs
 
 
 @dataclass(frozen=True)

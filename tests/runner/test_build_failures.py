@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import pth2trt
-from pth2trt.pipeline.config.build_section import BuildSettings
-from pth2trt.pipeline.engine.bisect import is_worth_locating, locate
 from pth2trt.pipeline.errors import ConversionError, Diagnostic, SourceLine
+from pth2trt.pipeline.runner.build_failures import is_worth_locating, locate
+from pth2trt.pipeline.runner.worker import WorkerStoppedError
 from support.engines import RELU, make_case
 
 pytestmark = pytest.mark.usefixtures("on_rtx")
@@ -43,15 +43,15 @@ def test_a_crash_is_told_at_its_line_in_a_graph_with_external_weights(tmp_path):
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(16, dtype="float32"), "gain"))
     onnx.save(model, case.graph, save_as_external_data=True, location="net.onnx.data", size_threshold=0)
     crash = Diagnostic("the TensorRT builder crashed (SIGSEGV)")
-    assert locate(crash, case.graph, case.profile, BuildSettings(), tmp_path).where.line == 3
+    assert locate(crash, case.graph, case.config()).where.line == 3
 
 
 def test_a_failure_that_does_not_happen_again_is_given_no_line(tmp_path):
     case, crash = make_case(tmp_path, RELU, n=(1, 2, 4)), Diagnostic("the TensorRT builder crashed (SIGSEGV)")
-    assert locate(crash, case.graph, case.profile, BuildSettings(), tmp_path) == crash
+    assert locate(crash, case.graph, case.config()) == crash
 
 
 def test_no_search_follows_a_time_out_or_a_known_line():
     assert is_worth_locating(ConversionError("the TensorRT builder crashed (SIGSEGV)"))
-    assert not is_worth_locating(ConversionError("the TensorRT builder timed out"))
+    assert not is_worth_locating(WorkerStoppedError("the TensorRT builder timed out"))
     assert not is_worth_locating(ConversionError("no", Diagnostic("no", SourceLine("net.py", 1))))

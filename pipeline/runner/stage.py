@@ -1,0 +1,294 @@
+"""All that is known of a stage: its worker, the files that it takes and makes, its settings, its work and its checks.
+
+A stage travels to its worker, and imports its work there: the command's own process loads no numerical library.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Protocol
+
+from ..checks.check import Check, CheckName
+from ..config import Config, Precision
+from ..config.files import data_files, model_files
+from ..engine import trt
+from ..errors import Diagnostic
+from ..report.result import Command
+from ..store.digests import value_digest
+from ..store.manifest import Key, Manifest, StageKind, stage_name
+from ..store.settings import stated_values, without_absolute_paths
+from ..store.versions import installed_version, own_version
+from .worker import Role
+
+EXPORTER = Role("the export", ("runner.outcome", "export", "capture.loading", "capture.exporters.modules"))
+GRAPH_EDITOR = Role("the work on the graph", ("runner.outcome", "surgery", "precision.write"))
+BUILDER = Role("the TensorRT builder", ("runner.outcome", "build"))
+
+
+@dataclass(frozen=True)
+class Files:
+    taken: Path
+    """The graph that the stage starts from, which the export has none of."""
+    made: Path
+    references: Path
+
+
+class StageResult(Protocol):
+    """A dataclass. Its other fields become the stage's `details` in the manifest."""
+
+    @property
+    def check(self) -> Check | None: ...
+
+    @property
+    def warnings(self) -> tuple[Diagnostic, ...]: ...
+
+
+@dataclass(frozen=True)
+class Stage(ABC):
+    precision: Precision | None = None
+
+    kind: ClassVar[StageKind]
+    worker: ClassVar[Role]
+    check_name: ClassVar[CheckName]
+    """The check that fails when the stage's file is missing, stale or damaged."""
+    libraries: ClassVar[tuple[str, ...]]
+
+    @property
+    def name(self) -> str:
+        return stage_name(self.kind, self.precision)
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.precision}" if self.precision else self.kind
+
+    @property
+    def precision_flag(self) -> str:
+        """For the command that a message advises."""
+        return f" --precision {self.precision}" if self.precision else ""
+
+    @property
+    def needs_model(self) -> bool:
+        """Whether the output folder alone is too little to make it from."""
+        return True
+
+    @abstractmethod
+    def takes(self, manifest: Manifest) -> str:
+        """The graph that it starts from, if any."""
+
+    @abstractmethod
+    def makes(self, manifest: Manifest) -> str: ...
+
+    @abstractmethod
+    def settings(self, config: Config) -> dict[str, Any]:
+        """The parts of the config that it reads, besides `inputs` and `dims`."""
+
+    @abstractmethod
+    def run(self, config: Config, files: Files) -> StageResult: ...
+
+    @abstractmethod
+    def check(self, config: Config, files: Files) -> Check | None:
+        """The check of `run` again, from the stored files alone."""
+
+    def files_read(self, config: Config) -> Sequence[Path]:
+        """The user's files that native code opens, unseen by the watch on what Python reads."""
+        return ()
+
+    def timeout(self, config: Config) -> float | None:
+        """The `timeout` in the section of its kind."""
+        return None
+
+    def tools(self, config: Config) -> dict[str, str]:
+        return {"pth2trt": own_version(), **{library: installed_version(library) for library in self.libraries}}
+
+    def files_taken(self, manifest: Manifest) -> list[str]:
+        graph = self.takes(manifest)
+        wanted = (graph, graph + ".data", manifest.references_file) if graph else ()
+        return [file for file in wanted if file in manifest.artifacts]
+
+    def settings_digests(self, config: Config) -> dict[str, str]:
+        return {name: value_digest(value) for name, value in (asdict(config.profile) | self.settings(config)).items()}
+
+    def key(self, config: Config, manifest: Manifest) -> Key:
+        """`manifest` holds the earlier stages, up to date."""
+        taken = {file: manifest.artifacts[file].sha256 for file in self.files_taken(manifest)}
+        return Key(self.settings_digests(config), self.tools(config), taken)
+
+
+@dataclass(frozen=True)
+class Export(Stage):
+    module: Any = field(default=None, compare=False)
+    """A live `nn.Module`, in place of the config's model. It is exported in the caller's own process."""
+
+    kind, worker, check_name = "export", EXPORTER, "export"
+    libraries = ("torch", "onnxscript", "onnx-ir", "onnx", "onnxruntime", "numpy")
+
+    def takes(self, manifest: Manifest) -> str:
+        return ""
+
+    def makes(self, manifest: Manifest) -> str:
+        return manifest.exported_file
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        return {
+            "model": stated_values(config.model),
+            "outputs": config.outputs,
+            "data": _data_settings(config),
+            "export": stated_values(config.export),
+            "fix.disable": config.fix.disable,
+            "verify": stated_values(config.verify, leave_out={"tolerance"}),
+        }
+
+    def files_read(self, config: Config) -> Sequence[Path]:
+        return model_files(config)
+
+    def timeout(self, config: Config) -> float:
+        return config.export.timeout
+
+    def run(self, config: Config, files: Files) -> StageResult:
+        from ..export import export_model
+
+        if config.fix.disable:
+            from ..tools.explain import check_disabled
+
+            check_disabled(config)  # here, since the names of lowerings are known only with PyTorch
+        return export_model(config, files.made, files.references, self.module)
+
+    def check(self, config: Config, files: Files) -> Check:
+        from ..export import check_export
+
+        return check_export(files.made, files.references)
+
+
+@dataclass(frozen=True)
+class Fix(Stage):
+    kind, worker, check_name = "fix", GRAPH_EDITOR, "fix"
+    libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
+
+    def takes(self, manifest: Manifest) -> str:
+        return manifest.exported_file
+
+    def makes(self, manifest: Manifest) -> str:
+        return manifest.fixed_file
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        return {"fix": stated_values(config.fix)}
+
+    def run(self, config: Config, files: Files) -> StageResult:
+        from ..surgery import fix_graph
+
+        return fix_graph(files.taken, files.made, config.profile, config.fix, files.references, config.folder)
+
+    def check(self, config: Config, files: Files) -> Check:
+        from ..surgery import check_fix
+
+        return check_fix(files.made, files.references)
+
+
+@dataclass(frozen=True)
+class WritePrecision(Stage):
+    precision: Precision = field()
+
+    kind, worker, check_name = "precision", GRAPH_EDITOR, "precision"
+    libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
+
+    @property
+    def needs_model(self) -> bool:
+        return self.precision not in ("fp32", "fp16")
+
+    def takes(self, manifest: Manifest) -> str:
+        return manifest.fixed_file
+
+    def makes(self, manifest: Manifest) -> str:
+        return manifest.graph_file(self.precision)
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        if self.precision == "fp32":
+            return {}
+        return {
+            "calibration": stated_values(config.calibration),
+            "verify": stated_values(config.verify),
+            "data": _data_settings(config),
+            "build.io_dtype": config.build.io_dtype,
+        }
+
+    def run(self, config: Config, files: Files) -> StageResult:
+        from ..precision.write import write_precision
+
+        return write_precision(files.taken, files.made, self.precision, config, files.references)
+
+    def check(self, config: Config, files: Files) -> Check | None:
+        if self.precision == "fp32":
+            return None
+        from ..precision.check import check_precision
+
+        return check_precision(files.taken, files.made, self.precision, files.references, config.verify)
+
+
+@dataclass(frozen=True)
+class Build(Stage):
+    precision: Precision = field()
+
+    kind, worker, check_name = "build", BUILDER, "engine"
+    libraries = ("polygraphy",)
+
+    @property
+    def needs_model(self) -> bool:
+        return False
+
+    def takes(self, manifest: Manifest) -> str:
+        return manifest.graph_file(self.precision)
+
+    def makes(self, manifest: Manifest) -> str:
+        return manifest.engine_file(self.precision)
+
+    def settings(self, config: Config) -> dict[str, Any]:
+        return {"build": without_absolute_paths(stated_values(config.build))}
+
+    def files_read(self, config: Config) -> Sequence[Path]:
+        return [path for path in map(config.path, config.build.plugins) if path.exists()]
+
+    def timeout(self, config: Config) -> float:
+        return config.build.timeout
+
+    def tools(self, config: Config) -> dict[str, str]:
+        return super().tools(config) | trt.backend_identity(config.build)
+
+    def run(self, config: Config, files: Files) -> StageResult:
+        from ..build import build_engine
+
+        return build_engine(
+            files.taken, files.made, self.precision, config.profile, config.build, files.references, config.folder
+        )
+
+    def check(self, config: Config, files: Files) -> Check:
+        from ..engine.profile_check import check_profile
+
+        return check_profile(files.taken, self.precision, config.profile, config.build, files.references, config.folder)
+
+    def check_engine(self, config: Config, files: Files, runtime: dict[str, Any]) -> Check:
+        from ..verify import check_engine
+
+        return check_engine(files.made, files.taken, self.precision, files.references, runtime, config)
+
+
+def stages_of(command: Command, precisions: Sequence[Precision], module: Any = None) -> Iterator[Stage]:
+    yield Export(module=module)
+    if command != "export":
+        yield Fix()
+        yield from map(WritePrecision, precisions)
+    if command not in ("export", "fix"):
+        yield from map(Build, precisions)
+
+
+def stages_in(manifest: Manifest) -> list[Stage]:
+    """Those that the manifest has a record of."""
+    possible = stages_of("run", [*manifest.precisions("precision"), *manifest.precisions("build")])
+    return [stage for stage in dict.fromkeys(possible) if stage.name in manifest.stages]
+
+
+def _data_settings(config: Config) -> tuple[Any, list[str]]:
+    """Which files there are. The contents count of those that get read."""
+    return stated_values(config.data), [file.name for file in data_files(config)]

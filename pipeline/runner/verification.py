@@ -1,0 +1,151 @@
+"""All five checks, again, on the files that are there. It makes none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ..checks.check import Check, CheckName
+from ..engine.gpu import find_gpu, why_no_gpu
+from ..errors import Diagnostic, MachineError
+from ..store.digests import file_digest, value_digest
+from ..store.manifest import Record
+from .job import Job
+from .outcome import recheck
+from .stage import BUILDER, GRAPH_EDITOR, Build, Files, Fix, Stage, stages_in
+
+
+def verify(job: Job, stages: Sequence[Stage]) -> None:
+    """Refuses at once if a file is missing, stale or damaged. Otherwise runs every check, whatever fails."""
+    job.start(GRAPH_EDITOR, BUILDER)
+    _refuse_unfit_files(job, stages)
+    for stage in stages:
+        job.warnings += job.manifest.stages[stage.name].warnings
+        with job.step(stage, "checked", f"verify {stage.title}"):
+            for check in filter(None, _checks_of(job, stage)):
+                _enter(job, stage, check)
+
+
+def _refuse_unfit_files(job: Job, stages: Sequence[Stage]) -> None:
+    stale_upstream = False
+    for stage in dict.fromkeys([*stages, *stages_in(job.manifest)]):
+        problems = list(_damage(job, stage, needed=stage in stages))
+        if stage in stages and not stale_upstream and (problem := _absence_or_staleness(job, stage)):
+            problems.append(problem)
+            stale_upstream = stage.precision is None  # all that follows is stale for the same reason
+        if problems:
+            job.report(
+                Check(stage.check_name, stage.precision or "fp32", "failed", problems[0].message, {}, (*problems,))
+            )
+    job.stop_if_failed()
+
+
+def _remedy(job: Job, stage: Stage) -> str:
+    command = f"run `pth2trt build{stage.precision_flag}`"
+    return command if job.has_model or isinstance(stage, Build) else f"{command} with the config"
+
+
+def _damage(job: Job, stage: Stage, needed: bool) -> Iterator[Diagnostic]:
+    """Every byte is read: no remembered digest is trusted here."""
+    record = job.manifest.stages.get(stage.name)
+    for file, artifact in record.artifacts.items() if record else ():
+        path = job.output.path / file
+        if not path.is_file():
+            if not needed:
+                continue
+            problem = "is missing"
+        elif (size := path.stat().st_size) != artifact.bytes:
+            problem = f"is damaged: it has {size} bytes, and had {artifact.bytes} when it was made"
+        elif file_digest(path) != artifact.sha256:
+            problem = "is damaged: its hash has changed since it was made"
+        else:
+            continue
+        job.output.digests.forget(path)
+        yield Diagnostic(f"{file} {problem}", help=_remedy(job, stage))
+
+
+def _absence_or_staleness(job: Job, stage: Stage) -> Diagnostic | None:
+    record = job.manifest.stages.get(stage.name)
+    if record is None:
+        problem = "is missing: it has not been made"
+    elif changes := list(job.changes_since(stage, record)):
+        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
+        problem = f"is stale: {', '.join(changes[:3])}{more} changed after it was made"
+    elif stage.name not in job.manifest.current:
+        problem = "is stale: an earlier stage has run again since it was made"
+    else:
+        return None
+    return Diagnostic(f"{stage.makes(job.manifest)} {problem}", help=_remedy(job, stage))
+
+
+def _files_of(job: Job, stage: Stage) -> Files:
+    manifest = job.manifest
+    return Files(*map(job.output.locate, (stage.takes(manifest), stage.makes(manifest), manifest.references_file)))
+
+
+def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
+    manifest = job.manifest
+    if isinstance(stage, Build):
+        backends = {
+            precision: manifest.built(precision).runtime["backend"] for precision in manifest.precisions("build")
+        }
+        # The engine's own backend judges it, and a process can load only one.
+        reusable = [BUILDER] if len(set(backends.values())) == 1 else []
+        job.keep_only(*reusable)
+        config = replace(job.config, build=job.config.build.model_copy(update={"backend": backends[stage.precision]}))
+        yield job.call(stage, BUILDER, recheck, stage.check, config, _files_of(job, stage))
+        yield _check_engine(job, stage)
+    elif (
+        isinstance(stage, Fix) and manifest.artifacts[manifest.exported_file] == manifest.artifacts[manifest.fixed_file]
+    ):
+        yield replace(job.checks["export", "fp32"], name="fix")
+    else:
+        yield job.call(stage, GRAPH_EDITOR, recheck, stage.check, job.config, _files_of(job, stage))
+
+
+def _check_engine(job: Job, stage: Build) -> Check:
+    runtime = job.manifest.built(stage.precision).runtime
+    check = job.call(stage, BUILDER, recheck, stage.check_engine, job.config, _files_of(job, stage), runtime)
+    assert check
+    if check.status != "passed":
+        return check
+    return replace(check, figures={**check.figures, "conditions": _conditions(job)})
+
+
+def _conditions(job: Job) -> str:
+    """An engine that has passed need not be run again on the same GPU and against the same tolerances."""
+    return value_digest([str(find_gpu()), job.config.verify.model_dump(mode="json")])[:16]
+
+
+def note_engine_check(job: Job, stage: Build, run_it: bool) -> None:
+    """The last step of `run`. After `build` it only says that the engine has not been run yet."""
+    earlier = _recorded(job.manifest.stages[stage.name], "engine")
+    if not find_gpu():
+        _enter(job, stage, Check("engine", stage.precision, "not_run", f"no GPU: {why_no_gpu()}"))
+    elif earlier and earlier.status == "passed" and earlier.figures.get("conditions") == _conditions(job):
+        job.report(earlier)
+    elif run_it:
+        with job.step(stage, "checked", f"verify {stage.precision}"):
+            _enter(job, stage, _check_engine(job, stage))
+    else:
+        _enter(job, stage, Check("engine", stage.precision, "not_run", "`pth2trt verify` runs it"))
+
+
+def require_run(job: Job) -> None:
+    skipped = [check for check in job.checks.values() if check.status == "not_run" and check.name == "engine"]
+    if job.options.require_gpu and skipped:
+        raise MachineError(f"--require-gpu was given, and the engine check cannot run: {skipped[0].summary}")
+
+
+def _recorded(record: Record, name: CheckName) -> Check | None:
+    return next((check for check in record.checks if check.name == name), None)
+
+
+def _enter(job: Job, stage: Stage, check: Check) -> None:
+    """A check that came out as before keeps its first record, which had the model and the data to go by."""
+    job.report(check)
+    record = job.manifest.stages[stage.name]
+    earlier = _recorded(record, check.name)
+    ran_engine = check.name == "engine" and check.status != "not_run"
+    if earlier is None or earlier.status != check.status or ran_engine:
+        job.manifest = job.manifest.with_stage(stage.name, record.with_check(check))
