@@ -11,6 +11,6 @@ class FixSettings(Section):
     target: Literal["portable", "tensorrt", "tensorrt-rtx"] = "portable"
     """The backends that must accept the graph."""
     rules: tuple[str, ...] = ()
-    """Rules of your own, each `FILE.py:NAME` or `package.module:NAME`."""
+    """Rules of your own, or functions of one `gs.Graph`, each `FILE.py:NAME` or `package.module:NAME`."""
     disable: tuple[str, ...] = ()
     """Rules and lowerings to switch off, by name."""

@@ -48,6 +48,12 @@ class Builder:
         self.nodes: list[Node] = []
         self.enclosing: list[Value] = []
         """In a body that is being built: what was built before it."""
+        self.body.builder = self
+
+    @property
+    def graph(self) -> Body:
+        """The graph, or the If or Loop body, that the node lies in, as it is now."""
+        return self.body.toposort(recurse_subgraphs=False)
 
     @property
     def region(self) -> Region:
@@ -83,11 +89,15 @@ class Builder:
         operands, attrs = arrange(operator, self.opset, inputs, attributes)
         values = as_values(self, operator, operands)
         node = Node(name, values, [Value(name) for _ in range(outputs)], attrs, self.body)
-        node.name = f"{self.root.name.partition('~')[0]}~{name}"
-        node.domain, node.metadata, node.generation = domain, self.root.metadata, self.root.generation + 1
+        node.name, node.domain = f"{self.root.name.partition('~')[0]}~{name}", domain
+        self.add(node)
+        return list(node.outputs)
+
+    def add(self, node: Node) -> None:
+        """Counts a new node as built here. It gets the root's source line, unless it has one."""
+        node.metadata, node.generation = node.metadata or self.root.metadata, self.root.generation + 1
         self.nodes.append(node)
         refresh(node)
-        return list(node.outputs)
 
     def constant(self, values: Any, dtype: Any = None) -> Value:
         """Python floats become float32; an array keeps its type."""
@@ -220,9 +230,8 @@ class Builder:
             new.declared = old.declared if list(inputs) == node.inputs or old.facts.dtype is None else None
         copy = Node(node.op, inputs, outputs, {k: v for k, v in attrs.items() if v is not None}, self.body)
         copy.name, copy.domain, copy.marks = node.name, node.domain, set(node.marks)
-        copy.metadata, copy.generation = node.metadata or self.root.metadata, self.root.generation + 1
-        self.nodes.append(copy)
-        refresh(copy)
+        copy.metadata = node.metadata
+        self.add(copy)
         return outputs
 
     def _copy_body(self, body: Body, copies: dict[Value, Value]) -> Body:
@@ -238,11 +247,11 @@ class Builder:
         body.inputs = [Value("state", facts) for facts in inputs]
         inner = Builder(self.context, self.root, body)
         inner.enclosing = [*(v for node in reversed(self.nodes) for v in node.outputs), *self.enclosing]
-        body.nodes = inner.nodes
         try:
             body.outputs.extend(list(build(inner, *body.inputs)))
         finally:
             inner.discard()
+            body.nodes, body.builder = inner.nodes, None
         return body
 
 

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +18,9 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from ..errors import ConversionError, Diagnostic, InputError
 from .arrays import Array
-from .ir import Body, Node, Value, constant, lazy_constant
+from .ir import Body, Node, Value, constant
 from .onnx_files import is_packed, save_model
-from .protos import attribute_protos, numpy_type, onnx_type
+from .protos import attribute_protos, onnx_type
 from .provenance import all_nodes
 from .region import Region
 from .weights import WeightReader
@@ -44,19 +43,27 @@ class Document:
 
 
 def read_graph(path: Path) -> Document:
-    model = _upgraded(_inlined(onnx.load(path, load_external_data=False)))
-    reader = _Reader(_opset_of(model), WeightReader(path.parent))
-    graph = reader.body(model.graph, ChainMap())
+    return read_model(onnx.load(path, load_external_data=False), WeightReader(path.parent))
+
+
+def read_model(model: onnx.ModelProto, weights: WeightReader) -> Document:
+    model = _upgraded(_inlined(model))
+    graph, header = _Reader(opset_of(model.opset_import), weights).body(model.graph, ChainMap()), header_of(model)
+    graph.ir_version, graph.declared_outputs = header.ir_version, header.graph.output
+    return Document(graph, header, weights)
+
+
+def header_of(model: onnx.ModelProto) -> onnx.ModelProto:
     header = onnx.ModelProto(ir_version=max(model.ir_version, 10), graph=onnx.GraphProto(output=model.graph.output))
     for name in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         setattr(header, name, getattr(model, name))
     header.opset_import.extend(model.opset_import)
     header.metadata_props.extend(model.metadata_props)
-    return Document(graph, header, reader.weights)
+    return header
 
 
-def _opset_of(model: onnx.ModelProto) -> int:
-    return max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=20)
+def opset_of(imports: Iterable[onnx.OperatorSetIdProto]) -> int:
+    return max((entry.version for entry in imports if entry.domain in ("", "ai.onnx")), default=20)
 
 
 def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -68,14 +75,14 @@ def _inlined(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    if _opset_of(model) >= OLDEST_OPSET:
+    if (opset := opset_of(model.opset_import)) >= OLDEST_OPSET:
         return model
     from onnx import version_converter
 
     try:
         upgraded = version_converter.convert_version(model, OLDEST_OPSET)
     except (RuntimeError, ValueError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        problem = f"the graph has opset {_opset_of(model)}, and ONNX cannot upgrade it to {OLDEST_OPSET}"
+        problem = f"the graph has opset {opset}, and ONNX cannot upgrade it to {OLDEST_OPSET}"
         advice = f"export the model with opset {OLDEST_OPSET} or later"
         raise ConversionError(Diagnostic(problem, notes=(str(error),), help=advice)) from error
     metadata = {node.name: node.metadata_props for node in all_nodes(model.graph) if node.name}
@@ -91,7 +98,7 @@ class _Reader:
 
     def body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
         body, scope = Body(proto.name or "graph", self.opset, self.region), outer.new_child()
-        scope.update({tensor.name: self._constant(tensor.name, tensor) for tensor in proto.initializer})
+        scope.update({tensor.name: self.weights.constant(tensor.name, tensor) for tensor in proto.initializer})
         scope.update({s.values.name: constant(self._dense(s), s.values.name) for s in proto.sparse_initializer})
         body.inputs = [Value(info.name) for info in proto.input if info.name not in scope.maps[0]]
         scope.update({value.name: value for value in body.inputs})
@@ -124,18 +131,10 @@ class _Reader:
         value = helper.get_attribute_value(attribute)
         return [*map(_text, value)] if isinstance(value, list) else _text(value)
 
-    def _constant(self, name: str, tensor: onnx.TensorProto) -> Value:
-        dtype = numpy_type(tensor.data_type)
-        if dtype is None:
-            raise InputError(f"the constant {name!r} has a type that this version of onnx does not know")
-        value = lazy_constant(name, dtype, tuple(tensor.dims), partial(self.weights.read, tensor))
-        value.from_file = True
-        return value
-
     def _constant_node(self, node: onnx.NodeProto) -> Value:
         attribute, name = node.attribute[0], node.output[0]
         if attribute.name == "value":
-            return self._constant(name, attribute.t)
+            return self.weights.constant(name, attribute.t)
         if attribute.name == "sparse_value":
             return constant(self._dense(attribute.sparse_tensor), name)
         dtype = np.float32 if "float" in attribute.name else np.int64 if "int" in attribute.name else object
@@ -192,27 +191,45 @@ def without_weights(document: Document) -> tuple[onnx.ModelProto, dict[str, Arra
     return model, weights
 
 
-def _model_and_constants(document: Document) -> tuple[onnx.ModelProto, dict[str, Value]]:
+def in_memory(document: Document) -> onnx.ModelProto:
+    """A model for `read_model` to read again, with the same WeightReader: that holds its large weights."""
+    model, constants = _model_and_constants(document, share_constants=False)
+    for name, value in constants.items():
+        if byte_count(value) <= _STAYS_IN_GRAPH * value.dtype.itemsize:
+            model.graph.initializer.append(numpy_helper.from_array(np.asarray(value.peek()), name))
+        else:
+            model.graph.initializer.append(document.weights.hold(name, value))
+    return model
+
+
+def _model_and_constants(document: Document, share_constants: bool = True) -> tuple[onnx.ModelProto, dict[str, Value]]:
     """The model with no initializers, and the constants that it reads, by name."""
     model, graph = onnx.ModelProto(), document.graph
     model.CopyFrom(document.header)
-    outputs = list(document.header.graph.output)
     model.graph.Clear()
-    writer = _Writer([*(value.name for value in graph.inputs), *(info.name for info in outputs)])
-    writer.names.update({value: value.name for value in graph.inputs})
-    writer.body(graph, model.graph, outputs)
+    constants = write_body(graph, model.graph, list(document.header.graph.output), share_constants)
     domains = {"", *(node.domain for node in graph.walk())}
     versions = {entry.domain: entry.version for entry in model.opset_import} | {"": graph.opset}
     del model.opset_import[:]
     model.opset_import.extend(helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(domains))
-    return model, {writer.names[value]: value for value in writer.constants}
+    return model, constants
+
+
+def write_body(
+    body: Body, proto: onnx.GraphProto, outputs: list[onnx.ValueInfoProto] | None, share_constants: bool
+) -> dict[str, Value]:
+    """Fills in all but the initializers, and returns the constants. `outputs` are the main graph's, as declared."""
+    writer = _Writer([*(value.name for value in body.inputs), *(info.name for info in outputs or ())], share_constants)
+    writer.names.update({value: value.name for value in body.inputs})
+    writer.body(body, proto, outputs)
+    return {writer.names[value]: value for value in writer.constants}
 
 
 def byte_count(value: Value) -> int:
     return math.prod(size for size in value.shape if isinstance(size, int)) * value.dtype.itemsize
 
 
-class _UniqueNames:
+class UniqueNames:
     def __init__(self, reserved: list[str]) -> None:
         self._uses = dict.fromkeys(reserved, 1)
 
@@ -226,10 +243,12 @@ class _UniqueNames:
 
 
 class _Writer:
-    def __init__(self, reserved: list[str]) -> None:
+    def __init__(self, reserved: list[str], share_constants: bool) -> None:
+        self._share_constants = share_constants
+        """Whether small constants with the same contents are written once."""
         self.names: dict[Value, str] = {}
         self.constants: list[Value] = []
-        self._tensor_names, self._node_names = _UniqueNames(reserved), _UniqueNames([])
+        self._tensor_names, self._node_names = UniqueNames(reserved), UniqueNames([])
         self._small_constants: dict[Any, str] = {}
 
     def body(self, body: Body, proto: onnx.GraphProto, declared: list[onnx.ValueInfoProto] | None = None) -> None:
@@ -265,12 +284,12 @@ class _Writer:
         for key, text in node.metadata.items():
             proto.metadata_props.add(key=key, value=text)
         for value, name in zip(node.outputs, proto.output, strict=True):
-            if name and name not in outputs and value.facts.dtype is not None:
+            if name and name not in outputs and (value.facts.dtype is not None or value.declared):
                 _describe(value, graph.value_info.add(name=name))
 
     def _name(self, value: Value) -> str:
         if value.name and value not in self.names:
-            key = value.key if value.is_constant else None
+            key = value.key if value.is_constant and self._share_constants else value
             self.names[value] = self._small_constants.get(key) or self._tensor_names.take(value.name)
             if value.is_constant and key not in self._small_constants:
                 self._small_constants[key] = self.names[value]

@@ -1,25 +1,30 @@
 """graph-surgeon's tensors, nodes and graphs, with the facts that rules ask for.
 
 graph-surgeon compares these by structure, which makes them unhashable and every edit slow: ours compare by identity.
+Its methods that go by names, or that make plain objects, are overridden to keep both kinds of bookkeeping true.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
+from onnx_graphsurgeon.exporters.onnx_exporter import OnnxExporter, dtype_to_onnx
 from onnx_graphsurgeon.util.misc import SynchronizedList
 
 from ..errors import SourceLine
 from .arrays import Array
 from .provenance import SOURCE_KEY, decode
 from .region import Region
-from .sizes import Size, product
+from .sizes import Expr, Size, product
+
+if TYPE_CHECKING:
+    from .builder import Builder
 
 Shape = tuple[Size, ...]
 DType = np.dtype[Any]
@@ -50,16 +55,21 @@ class Facts:
     """Bounds on every element of an integer tensor."""
 
 
-class Value(gs.Variable):  # type: ignore[misc]
-    """A tensor of the graph, constant or not."""
+class Value(gs.Tensor):  # type: ignore[misc]
+    """A tensor of the graph. `Value(...)` makes a Constant where `load` is given, and else a Variable."""
 
-    __eq__, __hash__, __setattr__ = object.__eq__, object.__hash__, object.__setattr__
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __new__(cls, name: str = "", facts: Facts | None = None, load: Callable[[], Array] | None = None) -> Value:
+        return object.__new__(Constant if load else Variable)
 
     def __init__(self, name: str, facts: Facts | None = None, load: Callable[[], Array] | None = None) -> None:
         self.name: str = name
         self.facts = facts or Facts()
         self.inputs: list[Node] = SynchronizedList(self, "outputs", [])
         self.outputs: list[Node] = SynchronizedList(self, "inputs", [])
+        self.returns: list[Node] = []
+        """The `<return>` node of each graph that it is an output of. graph-surgeon does not count those as nodes."""
         self.declared: onnx.TypeProto | None = None
         """What the file said, which may be stale."""
         self.from_file = False
@@ -72,11 +82,22 @@ class Value(gs.Variable):  # type: ignore[misc]
             raise Decline(f"the type of {self.name!r} is not known")
         return self.facts.dtype
 
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        """Fills in what the analysis does not know, as does setting the shape."""
+        if self.facts.dtype is None and dtype is not None:
+            self.facts = replace(self.facts, dtype=onnx.helper.tensor_dtype_to_np_dtype(dtype_to_onnx(dtype)))
+
     @property
     def shape(self) -> Shape:
         if self.facts.shape is None:
             raise Decline(f"the rank of {self.name!r} is not known")
         return self.facts.shape
+
+    @shape.setter
+    def shape(self, shape: Sequence[Any] | None) -> None:
+        if self.facts.shape is None and shape is not None and all(map(_is_size, shape)):
+            self.facts = replace(self.facts, shape=tuple(shape))
 
     @property
     def rank(self) -> int:
@@ -133,19 +154,72 @@ class Value(gs.Variable):  # type: ignore[misc]
     @property
     def users(self) -> list[Node]:
         """One entry for each use. Being an output of a graph is a use by its `<return>` node."""
-        return self.outputs
+        return self.outputs + self.returns if self.returns else self.outputs
 
     @property
     def is_output(self) -> bool:
         """Whether the main graph or a body returns it."""
-        return any(user.op == RETURN for user in self.users)
+        return bool(self.returns)
 
     def made_by(self, *operators: str) -> Node | None:
         node = self.producer
         return node if node and node.op in operators and not node.domain else None
 
+    def to_constant(self, values: Any, data_location: object = None, export_dtype: object = None) -> Value:
+        return self._change_to(constant(values, self.name))
+
+    def to_variable(self, dtype: Any = None, shape: Sequence[Any] | None = None) -> Value:
+        variable = Value(self.name, Facts(None, self.facts.shape))
+        variable.dtype, variable.shape = self.facts.dtype if dtype is None else dtype, shape
+        return self._change_to(variable)
+
+    def _change_to(self, other: Value) -> Value:
+        become(self, other)
+        for user in self.users:
+            user.mark_stale()
+        return self
+
+    def copy(self) -> gs.Tensor:
+        from .surgeon import plain_tensor
+
+        return plain_tensor(self)
+
     def __str__(self) -> str:
         return f"{self.name}: {self.facts.dtype}{'' if self.facts.shape is None else list(self.facts.shape)}"
+
+    __repr__ = __str__
+
+
+class Variable(Value, gs.Variable):  # type: ignore[misc]
+    type = "tensor_type"
+
+
+class Constant(Value, gs.Constant):  # type: ignore[misc]
+    data_location = _export_dtype = None
+
+    @property
+    def values(self) -> Array:
+        return np.asarray(self.const)
+
+    @values.setter
+    def values(self, values: Array) -> None:
+        self.to_constant(values)
+
+    def equals(self, other: Constant) -> bool:
+        """Whether both hold the same. Two that come from one place are not read."""
+        if self._load is other._load:
+            return True
+        return self.dtype == other.dtype and np.array_equal(np.asarray(self.peek()), np.asarray(other.peek()))
+
+
+def _is_size(size: object) -> bool:
+    return isinstance(size, Expr) or (isinstance(size, int) and size >= 0)
+
+
+def become(target: Any, model: Value | Node) -> None:
+    """Makes a tensor or a node into one like the model. It keeps its identity, and so its place in the graph."""
+    links = {name: value for name, value in vars(target).items() if name in ("inputs", "outputs", "returns")}
+    target.__class__, target.__dict__ = type(model), vars(model) | links
 
 
 def constant(array: Any, name: str = "constant") -> Value:
@@ -164,7 +238,7 @@ def lazy_constant(name: str, dtype: DType, shape: tuple[int, ...], load: Callabl
 class Node(gs.Node):  # type: ignore[misc]
     """An operator. An optional input or output that is left out is a Value with no name."""
 
-    __eq__, __hash__, __setattr__ = object.__eq__, object.__hash__, object.__setattr__
+    __eq__, __hash__ = object.__eq__, object.__hash__
     op: str
     name: str
     domain: str
@@ -221,18 +295,33 @@ class Node(gs.Node):  # type: ignore[misc]
 class Body(gs.Graph):  # type: ignore[misc]
     """The main graph, a branch of an If, or the body of a Loop."""
 
-    __eq__, __hash__, __setattr__ = object.__eq__, object.__hash__, object.__setattr__
+    __eq__, __hash__ = object.__eq__, object.__hash__
     name: str
     opset: int
     nodes: list[Node]
     inputs: list[Value]
 
     def __init__(self, name: str, opset: int, region: Region) -> None:
+        self.exit = Node(RETURN, [], [], {}, self)
+        del self.exit.inputs
+        self.exit.inputs = SynchronizedList(self.exit, "returns", [])
         super().__init__(name=name, opset=opset)
         self.region = region
         self.owner: Node | None = None
-        self.exit = Node(RETURN, [], [], {}, self)
-        self.outputs: list[Value] = self.exit.inputs
+        self.declared_outputs: Sequence[onnx.ValueInfoProto] = ()
+        """The main graph's outputs as the file names them, whichever tensors stand in their places by now."""
+        self.builder: Builder | None = None
+        """The one that a rule is working with. Nodes that graph-surgeon's API adds count as built by it."""
+
+    @property
+    def outputs(self) -> list[Value]:
+        return self.exit.inputs
+
+    @outputs.setter
+    def outputs(self, outputs: list[Value]) -> None:
+        if not all(isinstance(output, Value) for output in outputs):
+            self.adopt_additions()
+        self.exit.inputs = outputs
 
     def walk(self) -> Iterator[Node]:
         """Every node, those in nested bodies too."""
@@ -244,6 +333,7 @@ class Body(gs.Graph):  # type: ignore[misc]
 
     def sort(self) -> None:
         """Drops removed nodes, and moves a node only where a use comes before it."""
+        self.adopt_additions()
         ordered: dict[Node, None] = {}
         waiting = [(node, False) for node in reversed(self.nodes) if not node.removed]
         opened: set[Node] = set()
@@ -258,11 +348,79 @@ class Body(gs.Graph):  # type: ignore[misc]
                 waiting += [(p, False) for p in producers if p and p.body is self and p not in opened]
         self.nodes = list(ordered)
 
+    def toposort(self, recurse_subgraphs: bool = True, recurse_functions: bool = True, mode: str = "full") -> Body:
+        self.sort()
+        if recurse_subgraphs:
+            for body in self.subgraphs():
+                body.toposort()
+        return self
+
+    def cleanup(
+        self,
+        remove_unused_node_outputs: bool = False,
+        recurse_subgraphs: bool = True,
+        remove_unused_graph_inputs: bool = False,
+        recurse_functions: bool = True,
+    ) -> Body:
+        """Removes the nodes that no output depends on, and sorts the rest."""
+        self.adopt_additions()
+        if recurse_subgraphs:
+            for body in self.subgraphs():
+                body.cleanup(remove_unused_node_outputs)
+        for value in self.inputs:
+            value.inputs.clear()
+        remove_unused(self.nodes)
+        self.sort()
+        if remove_unused_node_outputs:
+            for node in self.nodes:
+                node.outputs = [value for value in node.outputs if value.users or not value.name]
+        if remove_unused_graph_inputs:
+            self.inputs = [value for value in self.inputs if value.users]
+        return self
+
+    def layer(self, *arguments: Any, **keywords: Any) -> list[Value]:
+        outputs: list[Value] = super().layer(*arguments, **keywords)
+        self.adopt_additions()
+        return outputs
+
+    def tensors(self, check_duplicates: bool = False) -> dict[str, Value]:
+        from .surgeon import make_names_unique
+
+        make_names_unique(self)
+        tensors: dict[str, Value] = super().tensors(check_duplicates)
+        return tensors
+
+    def copy(self, tensor_map: dict[str, gs.Tensor] | None = None) -> gs.Graph:
+        """A plain graph-surgeon graph, which is free to edit. Its weights are read when they are asked for."""
+        from .surgeon import plain_graph
+
+        return plain_graph(self, tensor_map or {})
+
+    def adopt_additions(self) -> None:
+        """Makes ours of the plain nodes that graph-surgeon's API has added."""
+        if plain := [node for node in self.nodes if not isinstance(node, Node)]:
+            from .surgeon import adopt_nodes
+
+            adopt_nodes(plain, self)
+
+
+_export_plain_graph = OnnxExporter.export_graph
+
+
+def _export_graph(graph: gs.Graph, *arguments: Any, **keywords: Any) -> Any:
+    return _export_plain_graph(graph.copy() if isinstance(graph, Body) else graph, *arguments, **keywords)
+
+
+# `gs.export_onnx` has no hook for subclasses, and cannot read what rules are promised: symbolic sizes, arrays as
+# attributes, and a Decline for what is unknown. So it is handed a plain copy. Other graphs pass through untouched.
+OnnxExporter.export_graph = staticmethod(_export_graph)
+
 
 def replace_uses(old: Value, new: Value) -> None:
     users = list(old.users)
-    list.clear(old.users)
-    list.extend(new.users, users)
+    list.extend(new.outputs, old.outputs)
+    list.clear(old.outputs)
+    new.returns, old.returns = new.returns + old.returns, []
     for user in dict.fromkeys(users):
         # Going round graph-surgeon's own bookkeeping avoids a search of the user list for each use.
         list.__setitem__(user.inputs, slice(None), [new if value is old else value for value in user.inputs])

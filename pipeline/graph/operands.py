@@ -35,17 +35,17 @@ def arrange(
         elif schema and name not in schema.attributes:
             raise ValueError(f"{operator} has no attribute {name!r} in opset {opset}")
         elif value is not None:
-            attributes[name] = _plain(value)
+            attributes[name] = normal_attribute(value)
     while operands and operands[-1] is None:
         operands.pop()
     return operands, attributes
 
 
-def _plain(attribute: Any) -> Any:
+def normal_attribute(attribute: Any) -> Any:
     if isinstance(attribute, (type, np.dtype)):
         return onnx_type(attribute)
     if isinstance(attribute, (tuple, range, list)):
-        return [*map(_plain, attribute)]
+        return [*map(normal_attribute, attribute)]
     if isinstance(attribute, Expr):
         raise ValueError(f"an attribute must be constant, and {attribute} is not")
     return attribute.item() if isinstance(attribute, np.generic) else attribute

@@ -11,7 +11,7 @@ from ..graph.builder import Context
 from ..graph.ir import Body, Node
 from ..graph.shapes import declare_inputs
 from .driver import Driver
-from .rule import Rule
+from .rule import GraphFunction, Rule
 from .rules import RULES
 
 
@@ -49,6 +49,8 @@ def _describe(node: Node, reason: str, driver: Driver, disabled: Sequence[Rule])
         for rule in disabled
         if node.full_name in rule.operators
     ]
+    changers = (step.rule for step in driver.steps if isinstance(step.rule, GraphFunction) and step.node == node.name)
+    notes += [f"the rule `{rule.name}` made or changed this node" for rule in changers]
     if node.source is None:
         notes.append(f"the node is {node.name!r}")
     advice = next((decline.help for decline in reasons.values() if decline.help), "")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+
+import onnx_graphsurgeon as gs
 
 from ..errors import ConversionError, Diagnostic, Pth2trtError, SourceLine
 from ..graph.builder import Builder, Context
@@ -13,8 +14,9 @@ from ..graph.ir import Body, Decline, Node, Value, remove_unused, replace_uses
 from ..graph.protos import schema_of
 from ..graph.shapes import refresh
 from ..graph.shapes.analysis import best_of
+from ..graph.surgeon import adopt_tensor
 from . import capabilities
-from .rule import PHASES, Replacement, Rule
+from .rule import PHASES, GraphFunction, Replacement, Rule
 
 MAX_GENERATIONS = 2000
 """Rules that undo each other would otherwise run for ever."""
@@ -22,9 +24,9 @@ MAX_GENERATIONS = 2000
 
 @dataclass(frozen=True)
 class Step:
-    """One rewrite that was made."""
+    """One rewrite that was made, or one node that a function changed."""
 
-    rule: Rule
+    rule: Rule | GraphFunction
     node: str
     operator: str
     metadata: Mapping[str, str]
@@ -33,15 +35,17 @@ class Step:
 class Driver:
     """Sweeps the graph in order. What a rule builds is visited next, so a chain of rewrites takes a single sweep."""
 
-    def __init__(self, context: Context, rules: Sequence[Rule], max_steps: int | None = None) -> None:
+    def __init__(
+        self, context: Context, rules: Sequence[Rule], max_steps: int | None = None, earlier: Sequence[Step] = ()
+    ) -> None:
         self.context, self.rules, self.max_steps = context, rules, max_steps
-        self.steps: list[Step] = []
+        self.steps = list(earlier)
         self.declined: dict[Node, dict[str, Decline]] = defaultdict(dict)
         self._active: list[Rule] = []
         self._by_operator: dict[str, list[Rule]] = {}
 
     def run(self) -> None:
-        _remove_dead(self.context.graph)
+        self.context.graph.cleanup()
         for count in range(1, len(PHASES) + 1):
             self._active = [rule for rule in self.rules if rule.phase in PHASES[:count]]
             self._by_operator = {}
@@ -51,9 +55,7 @@ class Driver:
                 changed = self._sweep(self.context.graph)
 
     def rejection(self, node: Node) -> str | None:
-        with suppress(Decline):
-            return capabilities.rejection(node, self.context.settings.target)
-        return None
+        return capabilities.rejection(node, self.context.settings.target)
 
     def _sweep(self, body: Body) -> bool:
         before = len(self.steps)
@@ -72,7 +74,7 @@ class Driver:
             if built is not None:
                 waiting += built[::-1]
             visited.append(node)
-        body.nodes = visited
+        body.nodes, body.builder = visited, None
         body.sort()
         return len(self.steps) > before
 
@@ -81,12 +83,15 @@ class Driver:
         if operator not in self._by_operator:
             self._by_operator[operator] = [r for r in self._active if operator in r.operators or "*" in r.operators]
         self.declined.pop(node, None)
-        op, rejected = Builder(self.context, node), None
+        op, is_rejected = Builder(self.context, node), None
         for rule in self._by_operator[operator]:
-            if len(self.steps) == self.max_steps:
+            if self.max_steps is not None and len(self.steps) >= self.max_steps:
                 break
-            if rule.only_if_rejected and not (rejected := bool(self.rejection(node)) if rejected is None else rejected):
-                continue
+            if rule.only_if_rejected:
+                if is_rejected is None:
+                    is_rejected = self.rejection(node) is not None
+                if not is_rejected:
+                    continue
             if pairs := self._attempt(rule, node, op):
                 self._commit(node, op, pairs)
                 self.steps.append(Step(rule, node.name, node.op, node.metadata))
@@ -98,7 +103,7 @@ class Driver:
 
     def _attempt(self, rule: Rule, node: Node, op: Builder) -> dict[Value, Value]:
         try:
-            pairs = _pairs(node, rule.rewrite(node, op))
+            pairs = _pairs(node, _call(rule, node, op))
             for old, new in pairs.items():
                 _require_same_kind(old, new, op)
         except Decline as decline:
@@ -124,6 +129,7 @@ class Driver:
             user.inputs.clear()
             user.inputs.extend(inputs)
         op.discard()
+        node.body.nodes += op.nodes
         remove_unused(old.producer for old in pairs)
         heir = next(iter(pairs.values())).producer
         # A copy of a node keeps that node's name; anything else that takes the root's place takes the root's.
@@ -131,9 +137,17 @@ class Driver:
             heir.name = node.name
 
 
-def rule_fault(rule: Rule, where: SourceLine | None, problem: str, *notes: str) -> ConversionError:
+def rule_fault(rule: Rule | GraphFunction, where: SourceLine | None, problem: str, *notes: str) -> ConversionError:
     advice = f"switch it off with `fix: {{disable: [{rule.name}]}}`"
     return ConversionError(Diagnostic(f"the rule `{rule.name}` {problem}", where, notes, advice))
+
+
+def _call(rule: Rule, node: Node, op: Builder) -> Replacement:
+    try:
+        return rule.rewrite(node, op)
+    finally:
+        if not isinstance(node.body.nodes[-1], Node):
+            node.body.adopt_additions()
 
 
 def _pairs(node: Node, replacement: Replacement) -> dict[Value, Value]:
@@ -141,7 +155,8 @@ def _pairs(node: Node, replacement: Replacement) -> dict[Value, Value]:
         return {}
     if isinstance(replacement, Mapping):
         return {old: new for old, new in replacement.items() if old is not new}
-    values = [replacement] if isinstance(replacement, Value) else list(replacement)
+    returned = [replacement] if isinstance(replacement, gs.Tensor) else list(replacement)
+    values = [adopt_tensor(value) if isinstance(value, gs.Tensor) else value for value in returned]
     pairs = {}
     for index, old in enumerate(node.outputs):
         new = values[index] if index < len(values) else None
@@ -164,14 +179,6 @@ def _require_same_kind(old: Value, new: Value, op: Builder) -> None:
 def _is_decided(node: Node) -> bool:
     """An If that will be inlined: its other branch may make no sense at these sizes."""
     return node.op == "If" and node.inputs[0].ints is not None
-
-
-def _remove_dead(body: Body) -> None:
-    for node in body.nodes:
-        for inner in node.bodies:
-            _remove_dead(inner)
-    remove_unused(body.nodes)
-    body.sort()
 
 
 def _drop_unused_outputs(node: Node) -> None:

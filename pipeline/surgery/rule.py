@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ..graph.builder import Builder
 from ..graph.ir import Body, Decline, Node, Shape, Value
@@ -35,6 +35,19 @@ class Rule:
     """Tried only on nodes that the capability table says the target rejects."""
 
 
+@dataclass(frozen=True)
+class GraphFunction:
+    """A plain function of one `gs.Graph`, named under `fix.rules`. It is called once, before any Rule."""
+
+    name: str
+    function: Callable[[Any], object]
+    description: str
+
+
+def kebab_case(identifier: str) -> str:
+    return identifier.strip("_").replace("_", "-")
+
+
 def rule(
     *operators: str, name: str = "", phase: Phase = "lower", only_if_rejected: bool = False
 ) -> Callable[[Rewrite], Rule]:
@@ -43,7 +56,7 @@ def rule(
         raise TypeError(f'write @rule("Operator", ...), with a phase out of {", ".join(PHASES)} if any')
 
     def decorate(rewrite: Rewrite) -> Rule:
-        label = name or rewrite.__name__.strip("_").replace("_", "-")
+        label = name or kebab_case(rewrite.__name__)
         return Rule(label, operators, rewrite, inspect.getdoc(rewrite) or "", phase, only_if_rejected)
 
     return decorate

@@ -9,21 +9,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import onnx
+
 from .. import progress
 from ..checks.check import Check
-from ..checks.references import Reference, load_references
+from ..checks.references import load_references
 from ..checks.replay import Mismatch, Replay, replay
 from ..config.fix_section import FixSettings
 from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
 from ..graph.builder import Context
-from ..graph.files import read_graph, write_graph
+from ..graph.files import Document, read_model, write_graph
 from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs
+from ..graph.weights import WeightReader
 from .blockers import find_blockers
 from .driver import Driver, Step, rule_fault
-from .registry import choose_rules
-from .rule import Rule
+from .graph_functions import apply_function
+from .registry import all_rules
+from .rule import GraphFunction, Rule
 
 _SOURCES_KEPT = 8
 
@@ -44,33 +48,49 @@ class FixResult:
 
 
 @dataclass(frozen=True)
-class Operation:
+class Rewriter:
     """Everything that decides the fixed graph. The same steps come in the same order each time."""
 
     source: Path
     profile: Profile
     settings: FixSettings
-    rules: Sequence[Rule]
-    disabled: Sequence[Rule] = ()
+    rules: Sequence[Rule | GraphFunction]
+    """With those that are switched off."""
+    folder: Path
 
     def write(self, target: Path, max_steps: int | None = None) -> list[Step]:
-        document = read_graph(self.source)
+        """With `max_steps`, it stops there, or at the end of the function that gets there."""
+        document, earlier = self._after_functions(max_steps)
         declare_inputs(document.graph, self.profile)
-        driver = Driver(Context(document.graph, self.profile, self.settings), self.rules, max_steps)
+        rules = [rule for rule in self.rules if isinstance(rule, Rule)]
+        on = [rule for rule in rules if rule.name not in self.settings.disable]
+        off = [rule for rule in rules if rule.name in self.settings.disable]
+        driver = Driver(Context(document.graph, self.profile, self.settings), on, max_steps, earlier)
         driver.run()
-        if max_steps is None and (blockers := find_blockers(driver, self.disabled)):
+        if max_steps is None and (blockers := find_blockers(driver, off)):
             raise ConversionError(*blockers)
         write_graph(document, target)
         return driver.steps
+
+    def _after_functions(self, max_steps: int | None) -> tuple[Document, list[Step]]:
+        model, weights = onnx.load(self.source, load_external_data=False), WeightReader(self.source.parent)
+        steps: list[Step] = []
+        for rule in self.rules:
+            if max_steps is not None and len(steps) >= max_steps:
+                break
+            if isinstance(rule, GraphFunction) and rule.name not in self.settings.disable:
+                model, changes = apply_function(rule, model, weights, self.profile, self.folder)
+                steps += changes
+        return read_model(model, weights), steps
 
 
 def fix_graph(
     source: Path, target: Path, profile: Profile, settings: FixSettings, references: Path | None, folder: Path
 ) -> FixResult:
     """Writes `target`. `folder` is where the user's own rules are looked for."""
-    operation = Operation(source, profile, settings, *choose_rules(settings, folder))
+    rewriter = Rewriter(source, profile, settings, all_rules(settings, folder), folder)
     progress.note("applying rules")
-    steps = operation.write(target)
+    steps = rewriter.write(target)
     if references is None:
         return FixResult(Check("fix", "fp32", "not_run", "there are no reference outputs"), _firings(steps))
     # The graph is full of cycles, and ONNX Runtime is about to load the weights again.
@@ -79,7 +99,7 @@ def fix_graph(
     result = replay(target, load_references(references))
     check = _as_check(result)
     if result.mismatches:
-        check = replace(check, errors=(_blame(operation, steps, result.mismatches[0], target.parent),))
+        check = replace(check, errors=(_blame(rewriter, steps, result, target.parent),))
     return FixResult(check, _firings(steps))
 
 
@@ -90,41 +110,45 @@ def check_fix(graph: Path, references: Path) -> Check:
 def _as_check(result: Replay) -> Check:
     figures = {"compared": result.compared, "largest_error": result.largest_error}
     if result.mismatches:
-        errors = tuple(Diagnostic(f"in the fixed graph, {_told(mismatch)}") for mismatch in result.mismatches[:3])
-        return Check("fix", "fp32", "failed", _told(result.mismatches[0]), figures, errors)
+        errors = tuple(Diagnostic(f"in the fixed graph, {_describe(mismatch)}") for mismatch in result.mismatches[:3])
+        return Check("fix", "fp32", "failed", _describe(result.mismatches[0]), figures, errors)
     if not result.compared:
         return Check("fix", "fp32", "not_run", "no reference has values", figures)
     summary = f"matches on {result.compared} probes, to {result.largest_error:.1e} of the largest value"
     return Check("fix", "fp32", "passed", summary, figures)
 
 
-def _told(mismatch: Mismatch) -> str:
+def _describe(mismatch: Mismatch) -> str:
     return f"at {mismatch.reference.label}, {mismatch.problem}"
 
 
-def _blame(operation: Operation, steps: list[Step], mismatch: Mismatch, scratch: Path) -> Diagnostic:
+def _blame(rewriter: Rewriter, steps: list[Step], failure: Replay, scratch: Path) -> Diagnostic:
     """Finds the first step after which the graph is wrong, by bisection."""
 
-    def problem_after(count: int, reference: Reference) -> str:
+    def replay_after(count: int) -> Replay:
         progress.note(f"looking for the rule at fault: trying the first {count} of {len(steps)} rewrites")
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            operation.write(Path(folder, "partial.onnx"), count)
-            return "".join(found.problem for found in replay(Path(folder, "partial.onnx"), [reference]).mismatches)
+            rewriter.write(Path(folder, "partial.onnx"), count)
+            return replay(Path(folder, "partial.onnx"), [mismatch.reference])
 
     # ONNX Runtime may be unable to load what was exported, until some rule has replaced an operator in it.
-    unloadable = "does not load" in (first := problem_after(0, mismatch.reference))
-    if (first and not unloadable) or not steps:
-        return Diagnostic(f"the graph is wrong before any rule is applied: {_told(mismatch)}")
+    mismatch = failure.mismatches[0]
+    exported = replay_after(0)
+    if (exported.loaded and exported.mismatches) or not steps:
+        return Diagnostic(f"the graph is wrong before any rule is applied: {_describe(mismatch)}")
+    if not exported.loaded and not failure.loaded:
+        return Diagnostic(f"the fixed graph cannot be checked: {mismatch.problem}")
 
     def is_wrong(count: int) -> bool:
-        problem = problem_after(count, mismatch.reference)
-        return bool(problem) and not (unloadable and "does not load" in problem)
+        result = replay_after(count)
+        return bool(result.mismatches) and (result.loaded or exported.loaded)
 
     step = steps[bisect_left(range(1, len(steps)), True, key=is_wrong)]
-    if unloadable and "does not load" in mismatch.problem:
-        return Diagnostic(f"the fixed graph cannot be checked: {mismatch.problem}")
-    note = f"it rewrote the {step.operator} node {step.node!r}"
-    return rule_fault(step.rule, _source_of(step), f"changes the result: {_told(mismatch)}", note).diagnostics[0]
+    notes = [f"it rewrote the {step.operator} node {step.node!r}"]
+    if isinstance(step.rule, GraphFunction) and len(own := [s for s in steps if s.rule is step.rule]) > 1:
+        lines = ", ".join(map(str, _first_lines(own))) or "no known line"
+        notes.append(f"that is the first of {len(own)} nodes that it changed in one call, at {lines}")
+    return rule_fault(step.rule, _source_of(step), f"changes the result: {_describe(mismatch)}", *notes).diagnostics[0]
 
 
 def _source_of(step: Step) -> SourceLine | None:

@@ -17,7 +17,7 @@ from ..config.base import nearest
 from ..config.user_code import resolve
 from ..errors import Diagnostic, InputError, SourceLine
 from ..surgery.registry import all_rules
-from ..surgery.rule import Rule
+from ..surgery.rule import GraphFunction, Rule
 from ..surgery.rules import FAMILIES, RULES
 
 _OWN = "Your own"
@@ -108,8 +108,9 @@ def _entries(config: Config | None) -> Iterator[Entry]:
         )
 
 
-def _of_rule(rule: Rule, family: str) -> Entry:
-    return Entry(rule.name, "rule", family, rule.operators, _summary(rule.description), rule.description)
+def _of_rule(rule: Rule | GraphFunction, family: str) -> Entry:
+    operators = rule.operators if isinstance(rule, Rule) else ()
+    return Entry(rule.name, "rule", family, operators, _summary(rule.description), rule.description)
 
 
 def _of_lowering(lowering: Lowering, family: str) -> Entry:

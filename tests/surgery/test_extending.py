@@ -12,7 +12,7 @@ from pth2trt.pipeline.tools.explain import check_disabled, explain, manual_page,
 from support.graphs import fixed
 
 DOCS = Path(__file__).parents[2] / "docs"
-RULE, BUILDING, LOWERING = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
+RULE, BUILDING, FUNCTION, LOWERING = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
 SWISH = "g (float[n] x) => (float[n] y) { y = acme.Swish<beta=2.0>(x) }"
 
 
@@ -23,7 +23,7 @@ def swish(feed):
 @pytest.fixture
 def spec(tmp_path):
     file = tmp_path / f"extras_{tmp_path.name}.py"
-    file.write_text(RULE + "\nboth = [swish, swish]\nnumber = 3\n")
+    file.write_text(RULE + FUNCTION + "\nboth = [swish, swish]\nnumber = 3\n")
     return file.as_posix()
 
 
@@ -39,6 +39,14 @@ def test_the_manuals_rule_replaces_an_operator_that_tensorrt_lacks(spec):
     result = fixed(SWISH, {"n": (1, 4, 9)}, expected=swish, rules=[f"{spec}:swish"], build=True)
     assert result.fired["swish"] == 1
     assert [entry.domain for entry in result.model.opset_import] == [""]
+
+
+def test_the_manuals_function_does_the_same_and_is_listed(spec, tmp_path):
+    name, rules = "swish-in-standard-operators", [f"{spec}:swish_in_standard_operators"]
+    assert fixed(SWISH, {"n": (1, 4, 9)}, expected=swish, rules=rules).fired[name] == 3
+    config = config_with(tmp_path, {"rules": rules, "disable": [name]})
+    assert render(explain(name, config)) == f"{name}: a rule\n\nWrites every Swish in standard operators."
+    check_disabled(load_config(config))
 
 
 def test_the_manuals_builder_example_runs(tmp_path):
