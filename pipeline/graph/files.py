@@ -29,6 +29,7 @@ OLDEST_OPSET = 18
 """Older files are upgraded, so that rules meet one spelling of each operator."""
 _STAYS_IN_GRAPH = 1024
 """Constants of up to this many elements may be shapes or axes, which ONNX Runtime reads as it loads a graph."""
+_SET_ASIDE = "pth2trt.unknown"
 Scope = ChainMap[str, Value]
 
 
@@ -80,7 +81,7 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     from onnx import version_converter
 
     try:
-        upgraded = version_converter.convert_version(model, OLDEST_OPSET)
+        upgraded = version_converter.convert_version(_with_unknown_operators_aside(model), OLDEST_OPSET)
     except (RuntimeError, ValueError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         problem = f"the graph has opset {opset}, and ONNX cannot upgrade it to {OLDEST_OPSET}"
         advice = f"export the model with opset {OLDEST_OPSET} or later"
@@ -89,7 +90,20 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in all_nodes(upgraded.graph):
         if not node.metadata_props:
             node.metadata_props.extend(metadata.get(node.name, ()))
+        if node.domain == _SET_ASIDE:
+            node.domain = ""
     return upgraded
+
+
+def _with_unknown_operators_aside(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's converter stops at an operator that it does not know, unless that is in another domain."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    copy.opset_import.append(helper.make_opsetid(_SET_ASIDE, 1))
+    for node in all_nodes(copy.graph):
+        if not node.domain and not onnx.defs.has(node.op_type):
+            node.domain = _SET_ASIDE
+    return copy
 
 
 class _Reader:

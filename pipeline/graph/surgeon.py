@@ -18,7 +18,7 @@ from ..config.profile import Profile
 from .files import UniqueNames, byte_count, read_model, write_body
 from .ir import Body, Facts, Node, Value, become, constant
 from .operands import normal_attribute
-from .protos import numpy_type
+from .protos import numpy_type, schema_of
 from .region import Region
 from .shapes import declare_inputs, refresh
 from .sizes import Expr, follows_profile
@@ -131,12 +131,23 @@ def adopt_nodes(nodes: list[gs.Node], body: Body) -> None:
         become(node, ours)
         for inner in node.bodies:
             inner.owner = node
+        _move_attributes_to_inputs(node)
     if body.builder:
         for node in nodes:
             body.builder.add(node)
             for inner in node.bodies:
                 for nested in inner.walk():
                     nested.metadata = node.metadata
+
+
+def _move_attributes_to_inputs(node: Node) -> None:
+    """Scripts for an older opset give as attributes what ONNX has since made inputs, such as `axes`."""
+    schema = None if node.domain else schema_of(node.op, node.body.opset)
+    for index, formal in enumerate(schema.inputs if schema else ()):
+        if formal.name in node.attrs and node.input(index) is None:
+            array = np.asarray(node.attrs.pop(formal.name))
+            node.inputs.extend([Value("") for _ in range(len(node.inputs), index + 1)])
+            node.inputs[index] = constant(array.astype(np.float32) if array.dtype == np.float64 else array, formal.name)
 
 
 def adopt_tensor(tensor: gs.Tensor) -> Value:

@@ -108,6 +108,24 @@ relu.op, first.attrs["value"].values = "Mul", np.array(1 / first.attrs["value"].
     assert fixed(text, DIMS, opset=11, rules=script(body)).ops == {"Mul": 1, "Unsqueeze": 1, "Neg": 1}
 
 
+def test_a_function_removes_an_unknown_operator_from_an_old_file_or_is_named_for_adding_one(script):
+    text = "g (float[n] x) => (float[n] y) { a = Neg(x) b = Marker(a) c = Neg(b) y = Abs(c) }"
+    body = """second.inputs = relu.inputs
+if graph.inputs[0].shape == [7]:
+    last.op = "AbsPlugin\""""
+    settings = {"opset": 11, "rules": script(body), "expected": lambda feed: [abs(feed["x"])]}
+    assert fixed(text, DIMS, **settings).ops == {"Neg": 2, "Abs": 1}
+    with pytest.raises(ConversionError, match=r"(?s)net.py:4: .* no operator AbsPlugin.*the rule `edit`"):
+        fixed(text.replace("[n]", "[7]"), **settings)
+
+
+def test_attributes_of_an_older_opset_become_inputs(script):
+    text = "g (float[n,3] x) => (float[n] y) { a = Neg(x) b = Relu(a) c = ReduceMax(b, one) y = Squeeze(c, one) }"
+    body = """relu.op, relu.attrs = "Clip", {"min": 0.0}
+second.inputs, second.attrs = second.inputs[:1], {"axes": [-1]}"""
+    assert fixed(text, DIMS, constants={"one": [1]}, rules=script(body)).fired["edit"] == 2
+
+
 def test_a_function_finds_types_and_shapes_that_the_file_lacks(script):
     body = """(hidden,) = relu.outputs
 assert (hidden.dtype, hidden.shape) == (np.float32, ["n", 40])
