@@ -1,9 +1,12 @@
 """Holds today's code to what the release did. `released/` says what that was, and `record.py` writes it."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
+
+from support.command_line import Repo
 
 RELEASED = Path(__file__).with_name("released")
 ARROW = "  ->  "
@@ -28,3 +31,15 @@ def assert_as_released():
             pytest.fail("\n".join([f"{len(broken)} lines of {path.name} no longer hold:", *broken]), pytrace=False)
 
     return compare
+
+
+@pytest.fixture(scope="session")
+def new_sample(tmp_path_factory):
+    """Makes a copy of the model repo in sample/."""
+    source = Path(__file__).with_name("sample")
+    return lambda: Repo(shutil.copytree(source, tmp_path_factory.mktemp("sample"), dirs_exist_ok=True))
+
+
+@pytest.fixture
+def sample(new_sample):
+    return new_sample()

@@ -1,0 +1,89 @@
+"""An output folder that the release's own code made still verifies, builds and packages."""
+
+import json
+import sys
+
+import pytest
+
+from support import release
+
+PRECISIONS = ("fp32", "fp16", "int8")
+CHECKS = {
+    ("export", "fp32"),
+    ("fix", "fp32"),
+    *(("precision", precision) for precision in ("fp16", "int8")),
+    *(("profile", precision) for precision in PRECISIONS),
+}
+
+
+@pytest.fixture(scope="module")
+def made_by_release(new_sample, tmp_path_factory):
+    if not release.is_in_history():
+        pytest.skip(f"needs git, and a clone whose history holds the release, {release.COMMIT[:7]}")
+    sample, env = new_sample(), release.unpack(tmp_path_factory.mktemp("release"))
+    where = sample.run("-c", "import pth2trt; print(pth2trt.__file__)", program=[sys.executable], env=env).stdout
+    assert where.startswith(env["PYTHONPATH"])
+    sample.run("run", "model.yaml", env=env)
+    return sample
+
+
+@pytest.fixture
+def old(made_by_release, tmp_path):
+    return made_by_release.copy(tmp_path / "old")
+
+
+def outcome(repo, *arguments, **options):
+    """The checks that passed, and the stages that were made."""
+    (model,) = json.loads(repo.run(*arguments, "--json", **options).stdout)["models"]
+    passed = {(check["name"], check["precision"]) for check in model["checks"] if check["status"] == "passed"}
+    return passed, {stage["stage"] for stage in model["stages"] if stage["action"] == "made"}
+
+
+def remove(repo, *patterns):
+    for pattern in patterns:
+        for file in repo.path.glob(pattern):
+            file.unlink()
+
+
+@pytest.mark.parametrize("target", ["build/model", "model.yaml"])
+def test_it_verifies(old, target):
+    passed, made = outcome(old, "verify", target)
+    assert passed >= CHECKS and not made
+
+
+def test_it_is_stale_once_its_config_changes(old):
+    old.edit("model.yaml", "gain: 1e-1", "gain: 1e-2")
+    assert "stale: `model` in the config changed" in old.run("verify", "model.yaml", exits=1).stderr
+
+
+def test_it_builds_from_its_graphs_without_the_model(old):
+    remove(old, "*.py", "*.yaml", "build/model/*.engine")
+    passed, made = outcome(old, "build", "build/model")
+    assert passed >= CHECKS and made == {f"build.{precision}" for precision in PRECISIONS}
+    old.assert_manifest_is_true()
+
+
+def test_its_fixed_graph_can_be_written_in_fp16_again(old):
+    remove(old, "*.py", "*.yaml", "build/model/model.fp16.*")
+    passed, made = outcome(old, "build", "build/model", "--fp16")
+    assert passed >= {("precision", "fp16"), ("profile", "fp16")} and made == {"precision.fp16", "build.fp16"}
+
+
+def test_it_builds_through_its_config(old):
+    passed, _ = outcome(old, "build", "model.yaml")
+    assert passed >= CHECKS and set(old.manifest["engines"]) == set(PRECISIONS)
+    old.assert_manifest_is_true()
+
+
+@pytest.mark.parametrize(
+    ("target", "precision"), [("build/model", "fp32"), ("model.yaml", "fp16"), ("build/model", "int8")]
+)
+@pytest.mark.parametrize(
+    ("kind", "plan", "interface"),
+    [("--cpp", "model.engine", "model.hpp"), ("--triton", "model/1/model.plan", "model/config.pbtxt")],
+    ids=["cpp", "triton"],
+)
+def test_it_packages(old, target, precision, kind, plan, interface):
+    old.run("package", target, kind, "--precision", precision, "--to", "package")
+    assert (old.path / "package" / plan).read_bytes() == (old.out / f"model.{precision}.engine").read_bytes()
+    assert all(name in (old.path / "package" / interface).read_text() for name in ("image", "scores", "label"))
