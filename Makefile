@@ -4,7 +4,7 @@ JOBS ?= 2
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo setup test test-all test-gpu test-oldest lint format
+.PHONY: demo setup test test-all test-compatibility test-corpus test-gpu test-oldest lint format
 
 demo: setup  ## Convert a pretrained ResNet-18 to fp32, fp16 and int8
 	$(BIN)/pth2trt run configs/resnet18.yaml
@@ -21,6 +21,13 @@ test: setup  ## The quick tests
 
 test-all: setup  ## The slow ones too
 	$(PYTEST) -n $(JOBS) --dist loadfile
+
+test-compatibility: setup  ## What the release promised, its own output folders included
+	$(PYTEST) -n $(JOBS) --dist loadfile tests/compatibility
+
+# By test and not by file, since the whole corpus is one file.
+test-corpus: setup  ## The whole corpus, and a seeded part of PyTorch's operator catalogue
+	$(PYTEST) -n $(JOBS) --dist worksteal tests/test_corpus.py tests/test_catalogue.py
 
 test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
 	$(BIN)/pth2trt doctor

@@ -1,9 +1,10 @@
 """PyTorch's own operator catalogue (OpInfo), each operator as a model, through export, fix and TensorRT's builder.
 
-usage: operators.py [NAME... | --failing | --all] [--pick N] [--docs]
+usage: operators.py [NAME... | --failing | --all] [--pick N] [--check] [--docs]
 
 With no name it runs the operators that have no stored result, and `--all` runs them all again.
 `--pick` chooses which of an operator's samples stands for it (0: the one with most arguments).
+`--check` stores nothing, and fails if a verdict is not the stored one.
 `--docs` only writes docs/operators.md from the stored results. Needs the package expecttest.
 """
 
@@ -107,6 +108,9 @@ def _work(names, pick, pipe):
 
 def verdicts_of(names: list[str], pick: int) -> Iterator[tuple[str, str, str, float]]:
     """A fork works through the names. When it crashes or hangs, that costs one operator, and a new fork goes on."""
+    torch.set_num_threads(1)
+    judge("addmm", 0, build=False)  # The forks inherit what this imports and caches.
+    gc.freeze()
     pending = deque(names)
     while pending:
         share = list(pending)[:OPERATORS_PER_FORK]
@@ -130,9 +134,6 @@ def verdicts_of(names: list[str], pick: int) -> Iterator[tuple[str, str, str, fl
 
 
 def run(names: list[str], pick: int, results: dict, store: Path) -> None:
-    torch.set_num_threads(1)
-    judge("addmm", 0, build=False)  # The forks inherit what this imports and caches.
-    gc.freeze()
     for name, verdict, reason, seconds in verdicts_of(names, pick):
         results[name] = [verdict, " ".join(reason.split())[:240]]
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(results.items()))
@@ -140,11 +141,22 @@ def run(names: list[str], pick: int, results: dict, store: Path) -> None:
         print(f"{name} [{seconds:.1f} s]", *results[name], flush=True)
 
 
+def check(names: list[str], pick: int, results: dict) -> int:
+    changed = 0
+    for name, verdict, reason, seconds in verdicts_of(names, pick):
+        stored = results[name][0] if name in results else "nothing"
+        if verdict != stored:
+            changed += 1
+            print(f"{name} [{seconds:.1f} s] was {stored}, and is now {verdict}", reason, flush=True)
+    print(f"{len(names) - changed} of {len(names)} as stored")
+    return int(changed > 0)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--pick", type=int, default=0)
-    for flag in ("--all", "--failing", "--docs"):
+    for flag in ("--all", "--failing", "--check", "--docs"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
     if unknown := set(options.names) - set(CATALOGUE):
@@ -153,6 +165,8 @@ def main() -> int:
     store.parent.mkdir(exist_ok=True)
     results = json.loads(store.read_text()) if store.exists() else {}
     failing = [name for name, (verdict, _) in results.items() if verdict not in ("ok", "no sample")]
+    if options.check:
+        return check(options.names or list(CATALOGUE), options.pick, results)
     if options.docs:
         (ROOT / "docs/operators.md").write_text(render(results, torch.__version__.partition("+")[0]))
     else:

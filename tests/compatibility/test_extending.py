@@ -7,6 +7,8 @@ import onnx
 import pytest
 import yaml
 
+pytestmark = pytest.mark.slow
+
 NAMES = Path(__file__).with_name("released") / "rules_and_lowerings.txt"
 FOR_OWN_RULES = """g (float[n,2,h,3] x) => (float[n,2,h,3] swish, float[n,2] top, float[n,2,h,3] y)
     <float high = {0.25}> {

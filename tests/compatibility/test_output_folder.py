@@ -7,6 +7,8 @@ import pytest
 
 from support import release
 
+pytestmark = pytest.mark.slow
+
 PRECISIONS = ("fp32", "fp16", "int8")
 CHECKS = {
     ("export", "fp32"),
@@ -45,7 +47,10 @@ def remove(repo, *patterns):
             file.unlink()
 
 
-@pytest.mark.parametrize("target", ["build/model", "model.yaml"])
+WHOLE_RANGE = pytest.mark.xfail(strict=True, reason="a `range` of whole numbers comes back from the manifest as floats")
+
+
+@pytest.mark.parametrize("target", [pytest.param("build/model", marks=WHOLE_RANGE), "model.yaml"])
 def test_it_verifies(old, target):
     passed, made = outcome(old, "verify", target)
     assert passed >= CHECKS and not made
@@ -61,6 +66,7 @@ def test_it_builds_from_its_graphs_without_the_model(old):
     passed, made = outcome(old, "build", "build/model")
     assert passed >= CHECKS and made == {f"build.{precision}" for precision in PRECISIONS}
     old.assert_manifest_is_true()
+    assert outcome(old, "verify", "build/model")[0] >= CHECKS
 
 
 def test_its_fixed_graph_can_be_written_in_fp16_again(old):

@@ -7,6 +7,8 @@ import pytest
 
 import pth2trt
 
+pytestmark = pytest.mark.slow
+
 NOT_PROMISED = ("settings", "stages")
 """The manifest's keys that the manual says not to rely on."""
 

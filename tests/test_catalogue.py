@@ -1,0 +1,26 @@
+"""A seeded part of PyTorch's operator catalogue gets the verdicts in benchmarks/operators.json."""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+STORED = json.loads((BENCHMARKS / "operators.json").read_text())
+JUDGED = [name for name, (verdict, _) in STORED.items() if verdict != "no sample"]
+OPERATORS, SHARES = 160, 4
+CHOSEN = random.Random(0).sample(JUDGED, OPERATORS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("share", range(SHARES))
+def test_operators_get_their_stored_verdicts(share):
+    names = CHOSEN[share::SHARES]
+    # In a process of its own, since importing the catalogue changes PyTorch's global settings.
+    command = [sys.executable, BENCHMARKS / "operators.py", "--check", *names]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert f"{len(names)} of {len(names)} as stored" in result.stdout
