@@ -151,7 +151,7 @@ class _Reader:
             return self.weights.constant(name, attribute.t)
         if attribute.name == "sparse_value":
             return constant(self._dense(attribute.sparse_tensor), name)
-        dtype = np.float32 if "float" in attribute.name else np.int64 if "int" in attribute.name else object
+        dtype = {"value_float": np.float32, "value_int": np.int64}.get(attribute.name.removesuffix("s"), object)
         return constant(np.array(helper.get_attribute_value(attribute), dtype), name)
 
     def _dense(self, sparse: onnx.SparseTensorProto) -> Any:

@@ -50,7 +50,7 @@ class Facts:
     dtype: DType | None = None
     shape: Shape | None = None
     contents: tuple[Any, ...] | None = None
-    """The elements of a small tensor, flattened: Sizes, or Formulas where it holds floats."""
+    """The elements of a small tensor, flattened: Sizes, or FloatFormulas where it holds floats."""
     span: tuple[Size | float, Size | float] | None = None
     """Bounds on every element of an integer tensor."""
 

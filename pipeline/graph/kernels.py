@@ -12,7 +12,7 @@ from onnx import helper
 from .arrays import Array
 from .cpu_runner import GraphRunError, GraphRunner
 from .ir import Node
-from .protos import attribute_protos
+from .protos import node_proto
 
 Kernel = Callable[..., Any]
 """Takes the attributes, then the inputs."""
@@ -75,10 +75,8 @@ def run_node(node: Node, arrays: Sequence[Array | None]) -> list[Array] | None:
 
 
 def _run_in_onnxruntime(node: Node, arrays: Sequence[Array | None]) -> list[Array]:
-    names = ["" if array is None else f"input{index}" for index, array in enumerate(arrays)]
-    feed = {name: array for name, array in zip(names, arrays, strict=True) if array is not None}
-    proto = helper.make_node(node.op, names, [f"output{index}" for index in range(len(node.outputs))])
-    proto.attribute.extend(attribute_protos(node))
+    proto = node_proto(node)
+    feed = {name: array for name, array in zip(proto.input, arrays, strict=True) if array is not None}
     inputs = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(a.dtype), None) for n, a in feed.items()]
     graph = helper.make_graph([proto], "fold", inputs, [helper.make_empty_tensor_value_info(n) for n in proto.output])
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", node.body.opset)])

@@ -60,14 +60,14 @@ def as_values(op: Builder, operator: str, operands: Sequence[Any]) -> list[Value
     groups = [slot.type_str if slot and slot.is_homogeneous else index for index, slot in enumerate(slots)]
     types: dict[object, DType] = {}
     # A tensor decides the type of its group; failing that an array, then a float, then an integer.
-    for index in sorted(range(len(operands)), key=lambda index: _authority(operands[index])):
+    for index in sorted(range(len(operands)), key=lambda index: _precedence(operands[index])):
         slot = slots[index]
         if groups[index] not in types and (dtype := _own_type(operands[index], slot.types if slot else set())):
             types[groups[index]] = dtype
     return [_as_value(op, operand, types.get(group)) for operand, group in zip(operands, groups, strict=True)]
 
 
-def _authority(operand: Any) -> int:
+def _precedence(operand: Any) -> int:
     kinds: tuple[Any, ...] = (Value, (np.ndarray, np.generic), float, object)
     return next(rank for rank, kind in enumerate(kinds) if isinstance(operand, kind))
 
@@ -78,8 +78,10 @@ def _is_symbolic(operand: Any) -> bool:
 
 
 def _own_type(operand: Any, allowed: set[str]) -> DType | None:
-    if operand is None or isinstance(operand, Value):
-        return operand and operand.facts.dtype
+    if operand is None:
+        return None
+    if isinstance(operand, Value):
+        return operand.facts.dtype
     if isinstance(operand, (np.ndarray, np.generic)) and len(allowed) != 1:
         return operand.dtype
     array = np.asarray(0 if _is_symbolic(operand) else operand)

@@ -31,6 +31,13 @@ def onnx_type(dtype: Any) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
+def node_proto(node: Node) -> onnx.NodeProto:
+    """The node by itself, less its bodies. Its tensors are named `input0`, `output0` and so on."""
+    inputs = [f"input{index}" if value.name else "" for index, value in enumerate(node.inputs)]
+    outputs = [f"output{index}" for index in range(len(node.outputs))]
+    return onnx.NodeProto(op_type=node.op, input=inputs, output=outputs, attribute=attribute_protos(node))
+
+
 def attribute_protos(node: Node) -> list[AttributeProto]:
     """The node's attributes, less its bodies."""
     schema = None if node.domain else schema_of(node.op, node.body.opset)

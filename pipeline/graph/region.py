@@ -111,7 +111,9 @@ class Region:
     def _under_ceilings(self, size: Expr) -> Bounds:
         """Uses that a count never passes the symbolic size of what it counts."""
         # Each ceiling that is tried leads to the next, so the work doubles with every term.
-        for monomial, coefficient in size.terms.items() if cost_of(size) <= _MOST_CEILINGS else ():
+        if cost_of(size) > _MOST_CEILINGS:
+            return -math.inf, math.inf
+        for monomial, coefficient in size.terms.items():
             atom = monomial[0] if len(monomial) == 1 else None
             ceilings = atom.arguments if isinstance(atom, Call) and atom.kind == "min" else ()
             if isinstance(atom, Symbol) and atom.ceiling is not None:

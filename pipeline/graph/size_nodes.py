@@ -52,7 +52,9 @@ class _SizeWriter:
             return found
         terms = []
         for monomial, scale in sorted(size.terms.items(), key=lambda term: [-atom.serial for atom in term[0]])[::-1]:
-            factors = [*map(self._atom, monomial), *[self.element(scale)] * (scale != 1 or not monomial)]
+            factors = [self._atom(atom) for atom in monomial]
+            if scale != 1 or not factors:
+                factors.append(self.element(scale))
             terms.append(reduce(op.Mul, factors))
         return reduce(op.Add, terms)
 

@@ -45,11 +45,11 @@ class Atom:
 
 
 class Symbol(Atom):
-    """A dimension of the profile (`declared`), or a number that only the data decides."""
+    """A dimension of the profile (`in_profile`), or a number that only the data decides."""
 
-    def __init__(self, name: str, bounds: Bounds, declared: bool = False, ceiling: Size | None = None) -> None:
+    def __init__(self, name: str, bounds: Bounds, in_profile: bool = False, ceiling: Size | None = None) -> None:
         super().__init__(frozenset({self}), bounds)
-        self.name, self.declared, self.ceiling = name, declared, ceiling
+        self.name, self.in_profile, self.ceiling = name, in_profile, ceiling
         self.known_calls: dict[Any, Size] = {}
         """The calls in which this is the newest symbol, by spelling and by table."""
 
@@ -134,7 +134,10 @@ class Expr:
 
     def __repr__(self) -> str:
         ordered = sorted(self.terms.items(), key=lambda term: (-len(term[0]), [*map(_serial, term[0])]))
-        parts = ["*".join([str(c)] * (c != 1 or not m) + [*map(repr, m)]) for m, c in ordered]
+        parts = []
+        for monomial, coefficient in ordered:
+            factors = monomial if monomial and coefficient == 1 else (coefficient, *monomial)
+            parts.append("*".join(map(str, factors)))
         return " + ".join(parts).replace("+ -", "- ")
 
 
@@ -163,7 +166,7 @@ def symbols_in(sizes: Iterable[Size]) -> frozenset[Symbol]:
 
 def follows_profile(size: Size) -> bool:
     """Whether the input shapes alone decide the size."""
-    return not isinstance(size, Expr) or all(symbol.declared for symbol in size.symbols)
+    return not isinstance(size, Expr) or all(symbol.in_profile for symbol in size.symbols)
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -177,7 +180,7 @@ def grid_of(symbols: Iterable[Symbol], limit: int = LARGEST_TABLE) -> Grid | Non
     """Every value of each symbol along an axis of its own, or None when the combinations are too many."""
     ordered = sorted(symbols, key=_serial)
     # Sizes from the data are many, and little comes of listing them.
-    limit = limit if all(symbol.declared for symbol in ordered) else min(limit, _LARGEST_DATA_TABLE)
+    limit = limit if all(symbol.in_profile for symbol in ordered) else min(limit, _LARGEST_DATA_TABLE)
     if len(ordered) > 16 or math.prod(s.bounds[1] - s.bounds[0] + 1 for s in ordered) > limit:
         return None
     axes = [np.arange(int(symbol.bounds[0]), int(symbol.bounds[1]) + 1) for symbol in ordered]
@@ -240,6 +243,7 @@ def _tabulated(atom: Call, known: dict[Any, Size]) -> Size:
     atom.bounds = (int(table.min()), int(table.max()))
     if table.ndim == 1 and follows_profile(atom.size):
         atom.table, atom.cost = table, 1
+    # Calls whose tables differ by a constant get one spelling. A digest is kept, since a table may be megabytes.
     key = (atom.symbols, hashlib.sha256((table - first).tobytes()).digest())
     if key not in known or (comes_from_floats(known[key]) and not comes_from_floats(atom.size)):
         known[key] = atom.size - first
@@ -303,4 +307,6 @@ def _quotient(dividend: Size, divisor: Size) -> Size:
 def _floor(dividend: float, divisor: float) -> float:
     if math.isinf(dividend):
         return dividend
-    return -(dividend < 0) if math.isinf(divisor) else dividend // max(divisor, 1)
+    if math.isinf(divisor):
+        return -1 if dividend < 0 else 0
+    return dividend // max(divisor, 1)

@@ -17,16 +17,16 @@ import onnx.defs
 from ..graph.ir import Decline, Node, Value
 
 
-class Backend(Flag):
+class BackendSet(Flag):
     CLASSIC_10_3 = auto()
     """JetPack 6's TensorRT, the oldest that is supported."""
     CLASSIC_LATER = auto()
     RTX = auto()
 
 
-OLDEST = Backend.CLASSIC_10_3
-CLASSIC = Backend.CLASSIC_10_3 | Backend.CLASSIC_LATER
-RTX = Backend.RTX
+OLDEST = BackendSet.CLASSIC_10_3
+CLASSIC = BackendSet.CLASSIC_10_3 | BackendSet.CLASSIC_LATER
+RTX = BackendSet.RTX
 EVERY = CLASSIC | RTX
 TARGETS = {"portable": EVERY, "tensorrt": CLASSIC, "tensorrt-rtx": RTX}
 
@@ -47,7 +47,7 @@ _RESIZE_MAPPINGS = ("half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", 
 class Limit:
     operators: str
     """Names with spaces between them, or `*` for every operator."""
-    backends: Backend
+    backends: BackendSet
     reason: str
     """Follows the backend's name; `{op}` is the operator."""
     applies: Callable[[Node], object] = lambda node: True

@@ -23,7 +23,7 @@ MAX_GENERATIONS = 2000
 
 
 @dataclass(frozen=True)
-class Step:
+class RuleStep:
     """One rewrite that was made, or one node that a function changed."""
 
     rule: Rule | GraphFunction
@@ -36,7 +36,7 @@ class Driver:
     """Sweeps the graph in order. What a rule builds is visited next, so a chain of rewrites takes a single sweep."""
 
     def __init__(
-        self, context: Context, rules: Sequence[Rule], max_steps: int | None = None, earlier: Sequence[Step] = ()
+        self, context: Context, rules: Sequence[Rule], max_steps: int | None = None, earlier: Sequence[RuleStep] = ()
     ) -> None:
         self.context, self.rules, self.max_steps = context, rules, max_steps
         self.steps = list(earlier)
@@ -94,7 +94,7 @@ class Driver:
                     continue
             if pairs := self._attempt(rule, node, op):
                 self._commit(node, op, pairs)
-                self.steps.append(Step(rule, node.name, node.op, node.metadata))
+                self.steps.append(RuleStep(rule, node.name, node.op, node.metadata))
                 return op.nodes
             if op.nodes:
                 op.discard()
@@ -131,10 +131,10 @@ class Driver:
         op.discard()
         node.body.nodes += op.nodes
         remove_unused(old.producer for old in pairs)
-        heir = next(iter(pairs.values())).producer
+        successor = next(iter(pairs.values())).producer
         # A copy of a node keeps that node's name; anything else that takes the root's place takes the root's.
-        if heir and node.removed and heir in built and "~" in heir.name:
-            heir.name = node.name
+        if successor and node.removed and successor in built and "~" in successor.name:
+            successor.name = node.name
 
 
 def rule_fault(rule: Rule | GraphFunction, where: SourceLine | None, problem: str, *notes: str) -> ConversionError:

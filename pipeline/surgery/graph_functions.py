@@ -20,13 +20,13 @@ from ..graph.region import Region
 from ..graph.surgeon import adopt_graph, import_model
 from ..graph.validation import InvalidGraph, check_links, check_operators
 from ..graph.weights import WeightReader
-from .driver import Step, rule_fault
+from .driver import RuleStep, rule_fault
 from .rule import GraphFunction
 
 
 def apply_function(
     rule: GraphFunction, model: onnx.ModelProto, weights: WeightReader, profile: Profile, folder: Path
-) -> tuple[onnx.ModelProto, list[Step]]:
+) -> tuple[onnx.ModelProto, list[RuleStep]]:
     """The new model, and a step for each node that the function changed. `folder` is the config's."""
     graph = import_model(model, weights, profile)
     before = adopt_graph(graph.copy(), graph.opset, Region())
@@ -49,7 +49,7 @@ def apply_function(
         raise rule_fault(rule, error.where, f"leaves a broken graph: {error}") from error
     except (TypeError, ValueError, AttributeError) as error:
         raise rule_fault(rule, None, f"leaves a graph that cannot be written as ONNX: {error}") from error
-    return result, [Step(rule, node.name, node.op, node.metadata) for node in changed]
+    return result, [RuleStep(rule, node.name, node.op, node.metadata) for node in changed]
 
 
 def _call(rule: GraphFunction, graph: gs.Graph, folder: Path) -> gs.Graph:

@@ -24,7 +24,7 @@ from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs
 from ..graph.weights import WeightReader
 from .blockers import find_blockers
-from .driver import Driver, Step, rule_fault
+from .driver import Driver, RuleStep, rule_fault
 from .graph_functions import apply_function
 from .registry import all_rules
 from .rule import GraphFunction, Rule
@@ -58,7 +58,7 @@ class Rewriter:
     """With those that are switched off."""
     folder: Path
 
-    def write(self, target: Path, max_steps: int | None = None) -> list[Step]:
+    def write(self, target: Path, max_steps: int | None = None) -> list[RuleStep]:
         """With `max_steps`, it stops there, or at the end of the function that gets there."""
         document, earlier = self._after_functions(max_steps)
         declare_inputs(document.graph, self.profile)
@@ -72,9 +72,9 @@ class Rewriter:
         write_graph(document, target)
         return driver.steps
 
-    def _after_functions(self, max_steps: int | None) -> tuple[Document, list[Step]]:
+    def _after_functions(self, max_steps: int | None) -> tuple[Document, list[RuleStep]]:
         model, weights = onnx.load(self.source, load_external_data=False), WeightReader(self.source.parent)
-        steps: list[Step] = []
+        steps: list[RuleStep] = []
         for rule in self.rules:
             if max_steps is not None and len(steps) >= max_steps:
                 break
@@ -122,7 +122,7 @@ def _describe(mismatch: Mismatch) -> str:
     return f"at {mismatch.reference.label}, {mismatch.problem}"
 
 
-def _blame(rewriter: Rewriter, steps: list[Step], failure: Replay, scratch: Path) -> Diagnostic:
+def _blame(rewriter: Rewriter, steps: list[RuleStep], failure: Replay, scratch: Path) -> Diagnostic:
     """Finds the first step after which the graph is wrong, by bisection."""
 
     def replay_after(count: int) -> Replay:
@@ -151,18 +151,18 @@ def _blame(rewriter: Rewriter, steps: list[Step], failure: Replay, scratch: Path
     return rule_fault(step.rule, _source_of(step), f"changes the result: {_describe(mismatch)}", *notes).diagnostics[0]
 
 
-def _source_of(step: Step) -> SourceLine | None:
+def _source_of(step: RuleStep) -> SourceLine | None:
     return decode(step.metadata.get(SOURCE_KEY, ""))
 
 
-def _firings(steps: list[Step]) -> tuple[Firing, ...]:
-    by_rule: dict[str, list[Step]] = {}
+def _firings(steps: list[RuleStep]) -> tuple[Firing, ...]:
+    by_rule: dict[str, list[RuleStep]] = {}
     for step in steps:
         by_rule.setdefault(step.rule.name, []).append(step)
     return tuple(Firing(name, len(own), _first_lines(own)) for name, own in by_rule.items())
 
 
-def _first_lines(steps: list[Step]) -> tuple[SourceLine, ...]:
+def _first_lines(steps: list[RuleStep]) -> tuple[SourceLine, ...]:
     lines: dict[str, SourceLine] = {}
     for step in {step.metadata.get(SOURCE_KEY): step for step in steps}.values():
         if len(lines) < _SOURCES_KEPT and (source := _source_of(step)):

@@ -34,7 +34,7 @@ def graph(nodes):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_expressions_have_their_true_values_and_bounds(seed):
     generator, region = random.Random(seed), Region()
-    symbols = [Symbol("a", (1, 17), declared=True), Symbol("b", (0, 9), declared=True)]
+    symbols = [Symbol("a", (1, 17), in_profile=True), Symbol("b", (0, 9), in_profile=True)]
     grid = grid_of(symbols)
     pool = [(symbol.size, grid[symbol]) for symbol in symbols] + [(n, np.int64(n)) for n in (-3, 2, 5)]
     plain = [(function, function) for function in (operator.add, operator.sub, operator.mul)]
@@ -50,14 +50,14 @@ def test_random_expressions_have_their_true_values_and_bounds(seed):
 
 
 def test_two_spellings_of_a_size_are_one_expression():
-    h = Symbol("h", (7, 500), declared=True).size
+    h = Symbol("h", (7, 500), in_profile=True).size
     assert ((h + 1) // 2 + 1) // 2 == (h - 1) // 4 + 1
     assert h % 8 + h // 8 * 8 == h
     assert (h * h * 6 + h * 6) // (h + 1) == h * 6
 
 
 def test_bounds_hold_where_the_sizes_are_too_many_to_list():
-    b, h, w = (Symbol(name, (1, 4000), declared=True).size for name in "bhw")
+    b, h, w = (Symbol(name, (1, 4000), in_profile=True).size for name in "bhw")
     region = Region()
     assert region.at_most(h * w, b * h * w)
     assert not region.at_most(h * w, b * h)
@@ -116,7 +116,7 @@ def test_sizes_that_the_data_decides_have_upper_bounds(nodes, axis, bound):
 
 
 def test_a_condition_restricts_the_bounds():
-    h, w = (Symbol(name, (5, 23), declared=True).size for name in "hw")
+    h, w = (Symbol(name, (5, 23), in_profile=True).size for name in "hw")
     region = Region(Region().is_less(w + 10, h))
     assert (region.bounds(h), region.bounds(w)) == ((16, 23), (5, 12))
 

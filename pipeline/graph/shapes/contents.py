@@ -13,7 +13,7 @@ from ..ir import SMALL, Decline, DType, Facts, Node, Value
 from ..kernels import MOVING
 from ..region import Region
 from ..sizes import Size, product
-from .formulas import Formula, literal, truncated
+from .formulas import FloatFormula, literal, truncated
 from .layout import ints_in, reduced_axes, shape_taken, sizes_in
 
 _ON_FLOATS: dict[str, Callable[..., Any]] = {
@@ -130,19 +130,19 @@ def _computed(node: Node, dtype: DType, region: Region) -> Any:
 def _on_floats(node: Node, dtype: DType) -> Any:
     if node.op in ("ReduceMin", "ReduceMax") and len(reduced_axes(node)) == node.inputs[0].rank:
         function = _ON_FLOATS[_REDUCING[node.op]]
-        return Formula(node.op, lambda *parts: reduce(function, parts), tuple(_elements(node.inputs[0]).flat))
+        return FloatFormula(node.op, lambda *parts: reduce(function, parts), tuple(_elements(node.inputs[0]).flat))
     if node.op not in _ON_FLOATS or len(node.inputs) > 2 or (node.op in ("Min", "Max") and len(node.inputs) < 2):
         return None
     finish = truncated if dtype.kind == "b" else lambda formula: formula
-    return _map(lambda *parts: finish(Formula(node.op, _ON_FLOATS[node.op], parts)), *node.inputs)
+    return _map(lambda *parts: finish(FloatFormula(node.op, _ON_FLOATS[node.op], parts)), *node.inputs)
 
 
-def _cast(element: Size | Formula, dtype: DType, region: Region) -> Size | Formula | None:
-    if dtype.kind == "f" or (isinstance(element, Formula) and dtype.kind == "b"):
-        element = Formula(str(dtype), lambda number: np.asarray(number).astype(dtype), (element,))
+def _cast(element: Size | FloatFormula, dtype: DType, region: Region) -> Size | FloatFormula | None:
+    if dtype.kind == "f" or (isinstance(element, FloatFormula) and dtype.kind == "b"):
+        element = FloatFormula(str(dtype), lambda number: np.asarray(number).astype(dtype), (element,))
     if dtype.kind not in "iub":
         return element if dtype.kind == "f" else None
-    if isinstance(element, Formula):
+    if isinstance(element, FloatFormula):
         return truncated(element)
     return 1 - region.is_equal(element, 0) if dtype.kind == "b" else element
 

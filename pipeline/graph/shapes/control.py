@@ -19,7 +19,7 @@ def _if(node: Node, refresh: RefreshBody, forget: bool) -> list[Facts]:
     truth = condition[0] if condition else region.unknown(0, 1)
     sides = [refresh(node.attrs[name], (), forget) for name in ("then_branch", "else_branch")]
     if isinstance(truth, int):
-        return sides[1 - truth]
+        return sides[0] if truth else sides[1]
     return [_either(truth, a, b, region) for a, b in zip(*sides, strict=True)]
 
 
@@ -72,7 +72,7 @@ def _loop(node: Node, refresh: RefreshBody, _: bool) -> list[Facts]:
 
 
 def _outside(size: Size, outer: frozenset[object], region: Region) -> Size:
-    known = all(symbol.declared or symbol in outer for symbol in symbols_in([size]))
+    known = all(symbol.in_profile or symbol in outer for symbol in symbols_in([size]))
     return size if known else region.unknown(0, region.bounds(size)[1])
 
 

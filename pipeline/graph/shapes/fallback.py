@@ -6,7 +6,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..ir import SMALL, Facts, Node, Value
-from ..protos import attribute_protos, numpy_type, onnx_type, schema_of
+from ..protos import node_proto, numpy_type, onnx_type, schema_of
 from ..region import Region
 from ..sizes import Size
 
@@ -25,15 +25,12 @@ def _inferred_types(node: Node, symbols: dict[str, Size]) -> dict[str, onnx.Type
     inputs = {f"input{index}": value for index, value in enumerate(node.inputs) if value.name}
     if schema is None or any(value.facts.dtype is None for value in inputs.values()):
         return {}
-    names = [f"input{index}" if value.name else "" for index, value in enumerate(node.inputs)]
-    proto = helper.make_node(node.op, names, [f"output{index}" for index in range(len(node.outputs))])
-    proto.attribute.extend(attribute_protos(node))
     types = {name: _type_of(value, symbols) for name, value in inputs.items()}
     small = {n: v.const for n, v in inputs.items() if v.is_constant and v.rank <= 1 and sum(v.shape) in range(SMALL)}
     data = {name: numpy_helper.from_array(array) for name, array in small.items() if array is not None}
     opsets = [helper.make_opsetid("", node.body.opset)]
     try:
-        return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, opset_imports=opsets)
+        return onnx.shape_inference.infer_node_outputs(schema, node_proto(node), types, data, opset_imports=opsets)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, RuntimeError, ValueError):
         return {}
 

@@ -14,12 +14,12 @@ _LONGEST_TEXT = 2000
 
 
 @dataclass(frozen=True)
-class Formula:
+class FloatFormula:
     """A function of sizes and other formulas. Its name tells it from every other function."""
 
     name: str
     function: Callable[..., Any] = field(compare=False)
-    arguments: tuple[Size | Formula, ...] = ()
+    arguments: tuple[Size | FloatFormula, ...] = ()
 
     def __post_init__(self) -> None:
         if len(repr(self)) > _LONGEST_TEXT:
@@ -29,17 +29,19 @@ class Formula:
         return f"{self.name}{list(self.arguments) or ''}"
 
     def sizes(self) -> list[Size]:
-        return [size for a in self.arguments for size in (a.sizes() if isinstance(a, Formula) else [a])]
+        return [size for a in self.arguments for size in (a.sizes() if isinstance(a, FloatFormula) else [a])]
 
     def evaluate(self, values: dict[Size, Any]) -> Any:
-        return self.function(*(a.evaluate(values) if isinstance(a, Formula) else values[a] for a in self.arguments))
+        return self.function(
+            *(a.evaluate(values) if isinstance(a, FloatFormula) else values[a] for a in self.arguments)
+        )
 
 
-def literal(number: Any) -> Formula:
-    return Formula(f"{number.dtype}({float(number)!r})", lambda: number)
+def literal(number: Any) -> FloatFormula:
+    return FloatFormula(f"{number.dtype}({float(number)!r})", lambda: number)
 
 
-def truncated(formula: Formula) -> Size | None:
+def truncated(formula: FloatFormula) -> Size | None:
     """The formula cast to an integer, where its sizes are few enough to tabulate."""
     sizes = tuple(dict.fromkeys(formula.sizes()))
     if any(isinstance(size, Expr) for size in sizes) and grid_of(symbols_in(sizes)) is None:

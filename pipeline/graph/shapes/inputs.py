@@ -24,4 +24,4 @@ def _size_of(name: str, dim: Dim) -> Size:
     if first == last:
         return first
     label = name if dim.step == 1 else f"({name}/{dim.step})"
-    return Symbol(label, (first // dim.step, last // dim.step), declared=True).size * dim.step + first % dim.step
+    return Symbol(label, (first // dim.step, last // dim.step), in_profile=True).size * dim.step + first % dim.step

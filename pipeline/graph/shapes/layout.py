@@ -62,7 +62,7 @@ def broadcast(region: Region, *shapes: Shape) -> Shape:
 
 def common_type(node: Node) -> DType:
     """The type in which an element-wise node computes. Where its operands differ, PyTorch's promotion decides."""
-    operands = node.inputs[:1] if node.op == "Pow" else node.inputs[node.op == "Where" :]
+    operands = {"Pow": node.inputs[:1], "Where": node.inputs[1:]}.get(node.op, node.inputs)
     if all(value.dtype == operands[0].dtype for value in operands):
         return operands[0].dtype
 

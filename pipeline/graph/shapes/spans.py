@@ -71,8 +71,10 @@ def _span(node: Node, region: Region) -> Span | None:
     if node.op in ("ReduceSum", "CumSum", "ReduceMax", "ReduceMin"):
         return _of_reduction(node, region)
     spans = [span_in(value, region) if value.name else UNBOUNDED for value in node.inputs]
-    if node.op in ("Concat", "Where"):
-        return _hull(spans[node.op == "Where" :], region)
+    if node.op == "Concat":
+        return _hull(spans, region)
+    if node.op == "Where":
+        return _hull(spans[1:], region)
     if node.op in ("ScatterND", "ScatterElements") and node.attrs.get("reduction", "none") in ("none", "min", "max"):
         return _hull([spans[0], spans[2]], region)
     if node.op == "Pad":

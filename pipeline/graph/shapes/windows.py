@@ -10,7 +10,7 @@ import numpy as np
 from ..ir import Decline, Facts, Node, Shape
 from ..region import Region
 from ..sizes import Size, product
-from .formulas import Formula, truncated
+from .formulas import FloatFormula, truncated
 from .layout import INT64, Inference, broadcast, ints_in, like, sizes_in
 
 
@@ -21,7 +21,9 @@ def _matmul(node: Node, region: Region) -> Facts:
 
 def _gemm(node: Node, _: Region) -> Facts:
     a, b = node.inputs[0].shape, node.inputs[1].shape
-    return like(node, [a[node.attrs.get("transA", 0)], b[1 - node.attrs.get("transB", 0)]])
+    rows = a[1] if node.attrs.get("transA") else a[0]
+    columns = b[0] if node.attrs.get("transB") else b[1]
+    return like(node, [rows, columns])
 
 
 def _einsum(node: Node, region: Region) -> Facts:
@@ -103,7 +105,7 @@ def _scaled(length: Size, scale: np.float32, region: Region) -> Size:
     numerator, denominator = float(scale).as_integer_ratio()
     if denominator <= 64:
         return length * numerator // denominator
-    exact = truncated(Formula(f"scale({scale!r})", lambda n: np.asarray(n, np.float32) * scale, (length,)))
+    exact = truncated(FloatFormula(f"scale({scale!r})", lambda n: np.asarray(n, np.float32) * scale, (length,)))
     return region.unknown(0, length * math.ceil(scale)) if exact is None else exact
 
 

@@ -9,7 +9,7 @@ from .windows import Sliding
 
 
 def unfold(g: Emitter, x: Term, windows: Sequence[Sliding]) -> tuple[Term, list[Length]]:
-    """[n, c, *image] → [n, c × taps, patches], and the number of patches along each axis."""
+    """[n, c, *image] → [n, c × kernel, patches], and the number of patches along each axis."""
     axes = len(windows)
     batch, channels, *image = (g.length(x, axis) for axis in range(axes + 2))
     counts = [window.count(g, length) for window, length in zip(windows, image, strict=True)]
@@ -22,7 +22,7 @@ def unfold(g: Emitter, x: Term, windows: Sequence[Sliding]) -> tuple[Term, list[
 
 
 def fold(g: Emitter, x: Term, image: Sequence[Length], windows: Sequence[Sliding], counts: Sequence[Length]) -> Term:
-    """[n, c × taps, patches] → [n, c, *image]: each pixel gathers the taps that fall on it, and sums them."""
+    """[n, c × kernel, patches] → [n, c, *image]: each pixel gathers the elements that fall on it, and sums them."""
     axes = len(windows)
     kernels = [window.kernel for window in windows]
     leading = [g.length(x, 0), g.length(x, 1) // product(kernels)]
@@ -37,19 +37,19 @@ def fold(g: Emitter, x: Term, image: Sequence[Length], windows: Sequence[Sliding
 
 
 def _sources(g: Emitter, length: Length, window: Sliding, count: Length) -> tuple[Term, Term]:
-    """[pixel, candidate]: indices into an axis of taps × patches, and which of them land on the pixel."""
+    """[pixel, candidate]: indices into an axis of kernel × patches, and which of them land on the pixel."""
     pixels = g.column(g.steps(length) + window.before)
     if window.dilation == 1:
         patches = pixels // window.stride - g.steps((window.kernel + window.stride - 1) // window.stride)
-        taps = pixels - patches * window.stride
-        lands = taps < window.kernel
+        offsets = pixels - patches * window.stride
+        lands = offsets < window.kernel
     else:
-        taps = g.steps(window.kernel)
-        starts = pixels - taps * window.dilation
+        offsets = g.steps(window.kernel)
+        starts = pixels - offsets * window.dilation
         patches = starts // window.stride
         lands = g.Equal(patches * window.stride, starts)
     lands = lands & (patches >= 0) & (patches < count)
-    return g.Where(lands, taps * count + patches, 0), lands
+    return g.Where(lands, offsets * count + patches, 0), lands
 
 
 def convolve(g: Emitter, x: Term, weight: Term, bias: Term | None, groups: Length, windows: Sequence[Sliding]) -> Term:

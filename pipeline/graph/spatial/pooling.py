@@ -57,7 +57,7 @@ def average_pool(
         terms += [window.kernel for window in native]
     for axis, window in gathered:
         length = g.length(x, axis)
-        positions, read = window.taps(g, length)
+        positions, read = window.reads(g, length)
         values = g.Where(g.along(read, axis), g.Gather(x, g.clamp(positions, length), axis=axis), g.CastLike(0.0, x))
         # A mean that is scaled afterwards, since a sum can overflow in fp16.
         x = g.ReduceMean(values, [axis], keepdims=0)
@@ -107,9 +107,9 @@ def _native_average(g: Emitter, x: Term, windows: Sequence[Sliding], count_paddi
 
 
 def _read_positions(g: Emitter, x: Term, axis: int, window: Window) -> Term:
-    """[window, tap] indices, in which a tap that reads nothing repeats the window's first element."""
+    """[window, offset] indices, in which one that lies outside repeats the window's first element."""
     length = g.length(x, axis)
-    positions, read = window.taps(g, length)
+    positions, read = window.reads(g, length)
     first = g.ReduceMin(g.Where(read, positions, length - 1), [1], keepdims=1)
     return g.Where(read, positions, first)
 

@@ -1,4 +1,4 @@
-"""Resizing one axis by reading each output's taps from the input."""
+"""Resizing one axis by reading each output's neighbours from the input."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Stretch:
     step: Term
     """Input pixels for each output pixel."""
     most: tuple[Length, Length]
-    """A fraction that is at least `step`. Whole numbers keep the count of taps a size that TensorRT can work out."""
+    """A fraction that is at least `step`. In whole numbers, TensorRT can work out how many pixels are read."""
 
 
 def pick(g: Emitter, x: Term, axis: int, sources: Term) -> Term:
@@ -56,7 +56,7 @@ def interpolate(
     stretch: Stretch | None = None,
     exclude_outside: bool = False,
 ) -> Term:
-    """Filters `x` at these float32 coordinates. Taps outside repeat the edge, unless they are excluded."""
+    """Filters `x` at these float32 coordinates. Pixels outside repeat the edge, unless they are excluded."""
     length, centres = g.length(x, axis), g.column(sources)
     if stretch is None:
         positions = g.whole(g.Floor(centres)) + list(range(1 - kernel.radius, 1 + kernel.radius))
@@ -70,8 +70,8 @@ def interpolate(
         weights = g.Where((positions >= 0) & (positions < length), weights, 0.0)
     if exclude_outside or stretch is not None:
         weights = weights / g.ReduceSum(weights, [1], keepdims=1)
-    taps = g.Gather(x, g.clamp(positions, length), axis=axis)
-    return g.ReduceSum(taps * g.CastLike(g.along(weights, axis), x), [axis], keepdims=0)
+    neighbours = g.Gather(x, g.clamp(positions, length), axis=axis)
+    return g.ReduceSum(neighbours * g.CastLike(g.along(weights, axis), x), [axis], keepdims=0)
 
 
 def affine_grid(g: Emitter, theta: Term, image: list[Length], align_corners: bool) -> Term:

@@ -34,11 +34,11 @@ class Sliding:
         return (count - 1) * self.stride + self.reach - self.before - self.after
 
     def positions(self, g: Emitter, length: Length) -> Term:
-        """[window, tap]: each tap's index in the input, which is out of range in the padding."""
+        """[window, offset]: each element's index in the input, which is out of range in the padding."""
         starts = g.steps(self.count(g, length)) * self.stride - self.before
         return g.column(starts) + g.steps(self.kernel) * self.dilation
 
-    def taps(self, g: Emitter, length: Length) -> tuple[Term, Term]:
+    def reads(self, g: Emitter, length: Length) -> tuple[Term, Term]:
         """The positions, and which of them the window really reads."""
         positions = self.positions(g, length)
         return positions, (positions >= 0) & (positions < length)
@@ -50,7 +50,7 @@ class Adaptive:
 
     size: Length
 
-    def taps(self, g: Emitter, length: Length) -> tuple[Term, Term]:
+    def reads(self, g: Emitter, length: Length) -> tuple[Term, Term]:
         bins = g.column(g.steps(self.size))
         starts, ends = bins * length // self.size, (bins * length + (length + self.size - 1)) // self.size
         widest = g.minimum((length + 2 * self.size - 2) // self.size, length)

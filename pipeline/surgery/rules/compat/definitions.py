@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-from ....graph.protos import attribute_protos, onnx_type, schema_of
+from ....graph.protos import node_proto, onnx_type, schema_of
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 
 _SINCE_10_3 = ("Attention", "GroupNormalization", "RMSNormalization", "RotaryEmbedding", "Swish")
@@ -42,12 +42,8 @@ def _definition(node: Node, opset: int) -> tuple[onnx.FunctionProto, dict[str, A
     schema: Any = schema_of(node.op, opset)
     if schema is None:
         raise Decline(f"opset {opset} does not define it")
-    names = [
-        [f"{side}{i}" if value.name else "" for i, value in enumerate(values)]
-        for side, values in (("x", node.inputs), ("y", node.outputs))
-    ]
-    proto = helper.make_node(node.op, names[0], names[1])
-    proto.attribute.extend(attribute_protos(node))
+    proto = node_proto(node)
+    proto.output[:] = [name if value.name else "" for name, value in zip(proto.output, node.outputs, strict=True)]
     given = {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}
     given |= {attribute.name: attribute for attribute in proto.attribute}
     if not schema.has_context_dependent_function:

@@ -89,8 +89,8 @@ def _elements(op: Builder, sequence: Value) -> list[Value]:
         raise Decline("the list's length is not constant", _HELP)
     for edit in reversed(edits):
         inserts = edit.op == "SequenceInsert"
-        where = edit.input(1 + inserts)
-        position = len(elements) - (not inserts) if where is None else _position(where)
+        where, default = (edit.input(2), len(elements)) if inserts else (edit.input(1), -1)
+        position = default if where is None else _position(where)
         if not isinstance(position, int):
             raise Decline("the list is edited at a position that is not constant", _HELP)
         if inserts:
@@ -106,7 +106,7 @@ def _stack(op: Builder, elements: list[Value], axis: int) -> Value:
 
 def _rejoined(op: Builder, split: Node, axis: int, stacks: bool) -> Value:
     x = split.inputs[0]
-    axis %= x.rank - (not stacks)
+    axis %= x.rank if stacks else x.rank - 1
     perm = [other for other in range(x.rank) if other != _axis(split)]
     perm.insert(axis, _axis(split))
     x = op.Transpose(x, perm=perm)

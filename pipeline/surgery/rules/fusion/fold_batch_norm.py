@@ -15,12 +15,13 @@ def fold_into_convolution(node: Node, op: Builder) -> Replacement:
 
         BatchNormalization(Conv(x, w, b))  ->  Conv(x, w', b')
     """
-    swapped = node.op in ("Mul", "Add") and node.inputs[0].is_constant
-    x = node.inputs[swapped]
+    x, operand = node.inputs[:2]
+    if node.op in ("Mul", "Add") and x.is_constant:
+        x, operand = operand, x
     conv = x.made_by("Conv", "ConvTranspose")
     if conv is None or len(x.users) > 1 or x.dtype != np.float32 or not all(v.is_constant for v in conv.inputs[1:]):
         return None
-    affine = _normalisation(node) if node.op == "BatchNormalization" else _arithmetic(node, x, node.inputs[not swapped])
+    affine = _normalisation(node) if node.op == "BatchNormalization" else _arithmetic(node, x, operand)
     if affine is None or not all(np.isfinite(part).all() for part in affine):
         return None
     scale, shift = affine

@@ -77,13 +77,13 @@ def _chirp(op: Builder, x: Signal, n: Size, bins: Size, sign: int) -> Signal:
     return _cut(op, _product(op, "Mul", transform(op, x, length, length, 1), chirp), bins)
 
 
-def _filtered(op: Builder, x: Signal, taps: Signal) -> Signal:
-    """The product of two spectra. The taps go through the transform as one more row of the batch.
+def _filtered(op: Builder, x: Signal, kernel: Signal) -> Signal:
+    """The product of two spectra. The kernel goes through the transform as one more row of the batch.
 
     That saves kernels, and TensorRT-RTX fails an internal check on a transform of values computed from shapes alone.
     """
     *batch, length = x.re.shape
-    rows = zip(each(taps, op.reshape, [1, length]), each(x, op.reshape, [math.prod(batch), length]), strict=True)
+    rows = zip(each(kernel, op.reshape, [1, length]), each(x, op.reshape, [math.prod(batch), length]), strict=True)
     both = transform(op, Signal(*(op.Concat(*pair, axis=0) for pair in rows)), length, length, -1)
     product = _product(op, "Mul", each(both, op.slice, 0, 1), each(both, op.slice, 0, 0, 1))
     return each(product, op.reshape, [*batch, length])

@@ -18,8 +18,10 @@ def is_float(dtype: DType) -> bool:
 
 def extreme(dtype: DType, largest: bool) -> Any:
     """The value that no other of this type passes."""
-    if is_float(dtype) or dtype.kind == "b":
-        return np.array(largest if dtype.kind == "b" else np.inf if largest else -np.inf, dtype)
+    if dtype.kind == "b":
+        return np.array(largest)
+    if is_float(dtype):
+        return np.array(np.inf if largest else -np.inf, dtype)
     return np.array(np.iinfo(dtype).max if largest else np.iinfo(dtype).min, dtype)
 
 

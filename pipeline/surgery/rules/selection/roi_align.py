@@ -22,7 +22,7 @@ class _Axis:
     bins: int
     length: Size
 
-    def taps(self, op: Builder, steps: Value) -> list[tuple[Value, Value]]:
+    def neighbours(self, op: Builder, steps: Value) -> list[tuple[Value, Value]]:
         """The two pixels, and their weights, of the samples that lie `steps` bins into each box."""
         place = op.Add(self.start, op.Mul(steps, self.bin))
         inside = op.And(op.GreaterOrEqual(place, -1.0), op.LessOrEqual(place, self.length))
@@ -33,7 +33,7 @@ class _Axis:
 
 
 @dataclass(frozen=True)
-class _Regions:
+class _Sampler:
     pixels: Value
     """[images * height * width, channels]"""
     first_row: Value
@@ -43,7 +43,7 @@ class _Regions:
     def sample(self, op: Builder, down: Value, across: Value) -> Value:
         """[boxes, down, across, channels]"""
         corners = []
-        for (y, y_weight), (x, x_weight) in product(self.down.taps(op, down), self.across.taps(op, across)):
+        for (y, y_weight), (x, x_weight) in product(self.down.neighbours(op, down), self.across.neighbours(op, across)):
             rows = op.Add(
                 op.Unsqueeze(op.Add(self.first_row, op.Mul(y, self.across.length)), [2]), op.Unsqueeze(x, [1])
             )
@@ -65,7 +65,7 @@ def roi_align(node: Node, op: Builder) -> Replacement:
         raise Decline("runtimes disagree on what the max mode computes", help="use average pooling in RoIAlign")
     x, _, images = node.inputs
     batch, channels, height, width = x.shape
-    regions = _Regions(
+    sampler = _Sampler(
         op.reshape(op.Transpose(x, perm=[0, 2, 3, 1]), [batch * height * width, channels]),
         op.Unsqueeze(op.Mul(images, height * width), [1]),
         _axis(op, node, 1, node.attrs.get("output_height", 1), height),
@@ -73,7 +73,7 @@ def roi_align(node: Node, op: Builder) -> Replacement:
     )
     ratio = node.attrs.get("sampling_ratio", 0)
     pool = _all_at_once if 0 < ratio <= _SAMPLED_AT_ONCE else _one_at_a_time
-    return op.Transpose(pool(op, regions, ratio), perm=[0, 3, 1, 2])
+    return op.Transpose(pool(op, sampler, ratio), perm=[0, 3, 1, 2])
 
 
 def _axis(op: Builder, node: Node, column: int, bins: int, length: Size) -> _Axis:
@@ -85,21 +85,21 @@ def _axis(op: Builder, node: Node, column: int, bins: int, length: Size) -> _Axi
     return _Axis(start, op.Div(extent if aligned else op.Max(extent, 1.0), float(bins)), bins, length)
 
 
-def _all_at_once(op: Builder, regions: _Regions, ratio: int) -> Value:
-    down, across = regions.down.bins, regions.across.bins
+def _all_at_once(op: Builder, sampler: _Sampler, ratio: int) -> Value:
+    down, across = sampler.down.bins, sampler.across.bins
     steps = (op.constant((np.arange(bins * ratio) + 0.5) / ratio, np.float32) for bins in (down, across))
-    samples = regions.sample(op, *steps)
+    samples = sampler.sample(op, *steps)
     grouped = op.reshape(samples, [samples.shape[0], down, ratio, across, ratio, samples.shape[3]])
     return op.ReduceMean(grouped, [2, 4], keepdims=0)
 
 
-def _one_at_a_time(op: Builder, regions: _Regions, ratio: int) -> Value:
+def _one_at_a_time(op: Builder, sampler: _Sampler, ratio: int) -> Value:
     def grid(axis: _Axis) -> Value:
         if ratio > 0:
             return full(op, axis.bin.shape, ratio, np.int64)
         return op.cast(op.Where(op.Greater(axis.bin, 0.0), op.Ceil(axis.bin), 0.0), np.int64)
 
-    rows, columns = grid(regions.down), grid(regions.across)
+    rows, columns = grid(sampler.down), grid(sampler.across)
     needed = op.Unsqueeze(op.Mul(rows, columns), [2, 3])
     rows, columns = op.Max(rows, 1), op.Max(columns, 1)
 
@@ -108,11 +108,11 @@ def _one_at_a_time(op: Builder, regions: _Regions, ratio: int) -> Value:
             within = op.Div(op.Add(op.cast(nth, np.float32), 0.5), op.cast(count, np.float32))
             return op.Add(within, np.arange(axis.bins, dtype=np.float32))
 
-        down = steps(regions.down, op.Div(done, columns), rows)
-        sample = regions.sample(op, down, steps(regions.across, op.Mod(done, columns), columns))
+        down = steps(sampler.down, op.Div(done, columns), rows)
+        sample = sampler.sample(op, down, steps(sampler.across, op.Mod(done, columns), columns))
         total, done = op.Where(op.Less(done, needed), op.Add(total, sample), total), op.Add(done, 1)
         return any_true(op, op.Less(done, needed)), [total, done], []
 
-    shape = [needed.shape[0], regions.down.bins, regions.across.bins, regions.pixels.shape[1]]
-    total = op.loop(None, op.constant(True), [full(op, shape, 0, regions.pixels.dtype), op.constant(0)], add_sample)[0]
+    shape = [needed.shape[0], sampler.down.bins, sampler.across.bins, sampler.pixels.shape[1]]
+    total = op.loop(None, op.constant(True), [full(op, shape, 0, sampler.pixels.dtype), op.constant(0)], add_sample)[0]
     return op.Div(total, op.cast(op.Max(needed, 1), total.dtype))

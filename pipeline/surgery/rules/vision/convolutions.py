@@ -13,7 +13,7 @@ from .operands import as_length, as_value, emitter, windows_of
 def col2im(node: Node, op: Builder) -> Replacement:
     """Writes Col2Im (`fold`), which TensorRT lacks, with no scatter.
 
-    Axis by axis, each pixel gathers the few taps that fall on it and sums them. The work is linear in the input,
+    Axis by axis, each pixel gathers the few elements that fall on it and sums them. The work is linear in the input,
     whatever the kernel, and the image and the kernel may have dynamic sizes.
 
         Col2Im(x, image, kernel)   →   ReduceSum(Where(lands, Gather(x, sources), 0)), for each axis
@@ -61,9 +61,9 @@ def dilated_deconvolution(node: Node, op: Builder) -> Replacement:
     if all(step == 1 for step in dilations) or not all(isinstance(size, int) for size in weight.shape):
         return None
     for axis, step in enumerate(dilations, 2):
-        taps = weight.shape[axis]
-        assert isinstance(taps, int)
-        sources = [taps if position % step else position // step for position in range((taps - 1) * step + 1)]
+        length = weight.shape[axis]
+        assert isinstance(length, int)
+        sources = [length if position % step else position // step for position in range((length - 1) * step + 1)]
         weight = op.Gather(op.Pad(weight, [0, 1], None, [axis]), sources, axis=axis)
     attributes = node.attrs | {"dilations": None, "kernel_shape": weight.shape[2:]}
     return op.ConvTranspose(node.inputs[0], weight, node.input(2), **attributes)

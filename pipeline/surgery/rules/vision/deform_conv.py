@@ -34,8 +34,9 @@ def deform_conv(node: Node, op: Builder) -> Replacement:
     masks = mask and op.reshape(mask, [planes, rows, width * outputs[0], *outputs[1:]])
     weights = op.reshape(weight, [filters, depth, rows, width])
     total = None
-    for row, leading_taps in enumerate(itertools.product(*map(range, kernel[:-1]))):
-        grid = _grid(node, op, op.Gather(offsets, row, axis=1), [(*leading_taps, tap) for tap in range(width)])
+    for row, leading in enumerate(itertools.product(*map(range, kernel[:-1]))):
+        points = [(*leading, column) for column in range(width)]
+        grid = _grid(node, op, op.Gather(offsets, row, axis=1), points)
         samples = op.GridSample(image, op.cast(grid, x.dtype), align_corners=0)
         if masks:
             samples = op.Mul(samples, op.slice(masks, 1, row, row + 1))
@@ -46,17 +47,17 @@ def deform_conv(node: Node, op: Builder) -> Replacement:
     return total
 
 
-def _grid(node: Node, op: Builder, offsets: Value, taps: list[tuple[int, ...]]) -> Value:
-    """[plane, tap, axis, *outputs] offsets in pixels → a grid with the taps stacked along its first axis."""
+def _grid(node: Node, op: Builder, offsets: Value, points: list[tuple[int, ...]]) -> Value:
+    """[plane, point, axis, *outputs] offsets in pixels → a grid, with the kernel's points along its first axis."""
     planes, _, _, *outputs = offsets.shape
     axes, coordinates = len(outputs), []
     for axis, count in enumerate(outputs):
         stride, dilation = (node.attrs.get(name, [1] * axes)[axis] for name in ("strides", "dilations"))
         before = node.attrs.get("pads", [0] * axes)[axis]
         starts = op.reshape(op.Range(0, count * stride, stride), [count, *[1] * (axes - 1 - axis)])
-        shifts = np.array([tap[axis] * dilation - before + 0.5 for tap in taps], np.float32).reshape(-1, *[1] * axes)
+        shifts = np.array([p[axis] * dilation - before + 0.5 for p in points], np.float32).reshape(-1, *[1] * axes)
         centres = op.Add(op.Gather(offsets, axis, axis=2), op.Add(op.cast(starts, np.float32), shifts))
         scale = op.Div(2.0, op.cast(op.size(node.inputs[0].shape[2 + axis]), np.float32))
         coordinates.append(op.Unsqueeze(op.Sub(op.Mul(centres, scale), 1.0), [-1]))
     grid = op.Concat(*reversed(coordinates), axis=-1)
-    return op.reshape(grid, [planes, len(taps) * outputs[0], *outputs[1:], axes])
+    return op.reshape(grid, [planes, len(points) * outputs[0], *outputs[1:], axes])

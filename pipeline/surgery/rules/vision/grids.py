@@ -12,7 +12,7 @@ from ....graph.spatial.emitter import Emitter, Length, Term
 from ...rule import Builder, Node, Replacement, rule
 from .operands import as_length, as_value, emitter
 
-Tap = tuple[Term, Term]
+Neighbour = tuple[Term, Term]
 """An index along one axis for every output, and its weight."""
 
 
@@ -58,10 +58,10 @@ def grid_sample_taps(node: Node, op: Builder) -> Replacement:
     g = emitter(op)
     batch, channels, *image = (as_length(op, g, size) for size in x.shape)
     points = g.term(op.cast(grid, np.float32))
-    taps = [_taps(node, g, g.Gather(points, len(image) - 1 - axis, axis=-1), n) for axis, n in enumerate(image)]
+    by_axis = [_neighbours(node, g, g.Gather(points, len(image) - 1 - i, axis=-1), n) for i, n in enumerate(image)]
     rows = g.Reshape(g.Transpose(g.term(x), perm=[0, *range(2, x.rank), 1]), [-1, channels])
     parts = []
-    for neighbour in itertools.product(*taps):
+    for neighbour in itertools.product(*by_axis):
         index = g.along(g.steps(batch), -1 - len(image))
         for (position, _), length in zip(neighbour, image, strict=True):
             index = index * length + position
@@ -70,7 +70,7 @@ def grid_sample_taps(node: Node, op: Builder) -> Replacement:
     return as_value(g.Transpose(reduce(Term.__add__, parts), perm=[0, x.rank - 1, *range(1, x.rank - 1)]))
 
 
-def _taps(node: Node, g: Emitter, normalised: Term, length: Length) -> list[Tap]:
+def _neighbours(node: Node, g: Emitter, normalised: Term, length: Length) -> list[Neighbour]:
     aligned, mode = node.attrs.get("align_corners", 0), node.attrs.get("mode", "linear").removeprefix("bi")
     centre = (
         (normalised + 1.0) / 2.0 * g.real(length - 1) if aligned else ((normalised + 1.0) * g.real(length) - 1.0) / 2.0
@@ -85,7 +85,7 @@ def _taps(node: Node, g: Emitter, normalised: Term, length: Length) -> list[Tap]
     ]
 
 
-def _padded(node: Node, g: Emitter, position: Term, weight: Term, length: Length) -> Tap:
+def _padded(node: Node, g: Emitter, position: Term, weight: Term, length: Length) -> Neighbour:
     padding = node.attrs.get("padding_mode", "zeros")
     if padding == "reflection":
         # The mirror runs through the edge pixel's centre when corners are aligned, and else along its outer side.

@@ -27,7 +27,7 @@ def max_pool_indices(node: Node, op: Builder) -> Replacement:
     Along each axis, the windows are gathered and the lowest position that holds their maximum is kept. Ties therefore
     go to the first element, as in PyTorch. The work is the sum of the kernel's sides, not their product.
 
-        y, i = MaxPool(x)   →   w = Gather(x, taps); y = ReduceMax(w); i = ReduceMin(Where(w < y, n, taps))
+        y, i = MaxPool(x)   →   w = Gather(x, windows); y = ReduceMax(w); i = ReduceMin(Where(w < y, n, windows))
     """
     if node.output(1) is None:
         return None

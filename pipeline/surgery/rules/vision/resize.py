@@ -49,13 +49,13 @@ def resize_by_fraction(node: Node, op: Builder) -> Replacement:
 
 @rule("Resize", only_if_rejected=True)
 def resize_taps(node: Node, op: Builder) -> Replacement:
-    """Resizes one axis at a time, by gathering each output's taps and summing them with their weights.
+    """Resizes one axis at a time, by gathering each output's neighbours and summing them with their weights.
 
     This takes what TensorRT lacks: antialiasing, integer tensors, interpolation along outer axes and the rarer
     coordinate modes. It also takes scales that do not give a whole size, where TensorRT would map coordinates by the
     ratio of the sizes instead. The work is linear in the image, and sizes may be dynamic.
 
-        Resize<antialias=1>(x)   →   ReduceSum(Gather(x, taps) × weights), for each axis
+        Resize<antialias=1>(x)   →   ReduceSum(Gather(x, neighbours) × weights), for each axis
     """
     x, mode, g = node.inputs[0], node.attrs.get("mode", "nearest"), emitter(op)
     if node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":

@@ -49,7 +49,7 @@ def _count_in(node: Node) -> Expr | None:
     """The size that this node is the first to have."""
     inherited = {size for value in node.inputs for size in value.facts.shape or ()}
     sizes = [size for size in node.outputs[0].shape if isinstance(size, Expr) and size not in inherited]
-    counts = [size for size in sizes if is_atom(size) and not all(symbol.declared for symbol in size.symbols)]
+    counts = [size for size in sizes if is_atom(size) and not all(symbol.in_profile for symbol in size.symbols)]
     return counts[0] if len(counts) == 1 else None
 
 
