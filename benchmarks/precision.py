@@ -22,13 +22,13 @@ import yaml
 from precision_models import CASES, MORE_CASES
 
 from pth2trt.pipeline.build import build_engine
-from pth2trt.pipeline.checks.judge import OutputJudge, Standard
+from pth2trt.pipeline.checks.criteria import Criteria
+from pth2trt.pipeline.checks.judge import OutputJudge
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.errors import Pth2trtError
-from pth2trt.pipeline.precision.files import read_network, write_network
-from pth2trt.pipeline.precision.fold import with_norms_folded
-from pth2trt.pipeline.precision.measure.emulate import Runner, emulated
-from pth2trt.pipeline.precision.measure.share import weight_share
+from pth2trt.pipeline.graph.shapes.declared import read_declared
+from pth2trt.pipeline.precision.measure.emulate import Emulator
+from pth2trt.pipeline.precision.measure.share import share_of, weights_by_precision
 
 CALIBRATION_SAMPLES = 32
 COLUMNS = {"error": ".4f", "cosine": ".4f", "top1": ".1%", "share": ".1%", "engine_mb": ".0f", "kernels": "d"}
@@ -70,28 +70,26 @@ class Trial:
         cost = timed([*command, "--force"], self.folder / "pth2trt.log")
         if "note" in cost:
             return cost
-        fixed = read_network(self.out / "model.fixed.onnx")
-        self.wanted = list(map(Runner(fixed).run, self.feeds))
-        write_network(with_norms_folded(fixed, {}), self.folder / "plain.onnx")
+        self.wanted = list(map(Emulator(read_declared(self.out / "model.fixed.onnx")).run, self.feeds))
         return cost | self.scored(self.out / f"model.{self.case.precision}.onnx")
 
     def peer(self, python, name):
-        files = [self.folder / file for file in ("plain.onnx", "calibration.npz", f"{name}.onnx")]
+        files = [self.out / "model.fixed.onnx", self.folder / "calibration.npz", self.folder / f"{name}.onnx"]
         cost = timed([python, precision_peers.__file__, name, *files], self.folder / f"{name}.log")
         return cost if "note" in cost else cost | self.scored(files[-1])
 
     def scored(self, graph):
         precision, engine, figures = self.case.precision, self.folder / "scored.engine", {}
         try:
-            network = read_network(graph)
-            judge = OutputJudge(Standard(precision, self.config.verify, {}, "attention_mask"))
-            runner = Runner(emulated(network))
+            document = read_declared(graph)
+            judge = OutputJudge(Criteria(precision, self.config.verify, {}, "attention_mask"))
+            emulator = Emulator(document)
             for feed, want in zip(self.feeds, self.wanted, strict=True):
-                judge.add("", feed, runner.run(feed), want)
+                judge.add("", feed, emulator.run(feed), want)
             figures = {"note": "NaN or infinity"} if judge.faults else judge.verdict().figures
             if not self.case.image_input:
                 figures.pop("top1", None)
-            figures["share"] = weight_share(network, precision)
+            figures["share"] = share_of(weights_by_precision(document.graph), precision)
             references = self.out / "model.references.npz"
             built = build_engine(graph, engine, precision, self.config.profile, self.config.build, references)
         except Pth2trtError as error:

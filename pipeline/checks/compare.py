@@ -1,4 +1,4 @@
-"""Whether two fp32 computations agree: the standard of the `export` and `fix` checks."""
+"""Whether two fp32 computations agree, for the `export` and `fix` checks."""
 
 from __future__ import annotations
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +23,10 @@ def is_float(array: Array) -> bool:
     return "float" in array.dtype.name
 
 
+def sample_count(feed: Mapping[str, Array]) -> int:
+    return next((len(value) for value in feed.values() if value.ndim > 1), 1)
+
+
 class Score(NamedTuple):
     """Of one sample."""
 
@@ -31,33 +36,84 @@ class Score(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Sums:
+    """All that the error and the cosine need of some values and their references."""
+
+    count: int = 0
+    got: float = 0.0
+    want: float = 0.0
+    got_squares: float = 0.0
+    want_squares: float = 0.0
+    products: float = 0.0
+    squared_differences: float = 0.0
+
+    def add(self, got: Array, want: Array) -> None:
+        for start in range(0, want.size, _CHUNK):
+            ours, theirs = (side[start : start + _CHUNK].astype(np.float64) for side in (got, want))
+            difference = ours - theirs
+            self.count += theirs.size
+            self.got += float(ours.sum())
+            self.want += float(theirs.sum())
+            self.got_squares += float(ours @ ours)
+            self.want_squares += float(theirs @ theirs)
+            self.products += float(ours @ theirs)
+            self.squared_differences += float(difference @ difference)
+
+    def error_and_cosine(self, least_mean_square: float) -> tuple[float, float]:
+        least_squares = least_mean_square * self.count
+        error = math.sqrt(self.squared_differences / max(self.want_squares, least_squares, 1e-20))
+        got_spread = self.got_squares - self.got * self.got / self.count
+        want_spread = self.want_squares - self.want * self.want / self.count
+        if self.count < _FEW_VALUES or want_spread <= 1e-8 * self.want_squares or self.want_squares < least_squares:
+            # There is no pattern to follow, so this is the cosine that noise of the same size would leave.
+            return error, 1 / math.hypot(1, error)
+        if got_spread <= 0:
+            return error, 0.0
+        covariance = self.products - self.got * self.want / self.count
+        return error, min(1.0, covariance / math.sqrt(got_spread * want_spread))
+
+
+@dataclass
+class HitRate:
+    hits: float = 0
+    total: int = 0
+
+    def add(self, hits: float, total: int) -> None:
+        self.hits += hits
+        self.total += total
+
+
+@dataclass
+class OutputMetrics:
     """Everything that was seen of one output. It keeps a few numbers for each sample, and no values."""
 
-    samples: list[tuple[str, Array]] = field(default_factory=list)
-    pooled: Array = field(default_factory=lambda: np.zeros(7))
-    top1: Array = field(default_factory=lambda: np.zeros(2))
-    agreement: Array = field(default_factory=lambda: np.zeros(2))
+    samples: list[tuple[str, Sums]] = field(default_factory=list)
+    small_samples: Sums = field(default_factory=Sums)
+    top1: HitRate = field(default_factory=HitRate)
+    agreement: HitRate = field(default_factory=HitRate)
 
     def add(self, label: str, got: Array, want: Array) -> None:
         """Count one sample."""
         if not is_float(want):
-            self.agreement += (np.count_nonzero(got == want), want.size)
+            self.agreement.add(int(np.count_nonzero(got == want)), want.size)
             return
         got, want = (np.asarray(side, np.float32 if side.itemsize < 4 else None) for side in (got, want))
         if want.ndim and want.shape[-1] > 1 and want.size:
-            self.top1 += (np.count_nonzero(got.argmax(-1) == want.argmax(-1)), want.size // want.shape[-1])
-        got, want = got.reshape(-1), want.reshape(-1)
-        sums = sum((_sums(got[i : i + _CHUNK], want[i : i + _CHUNK]) for i in range(0, want.size, _CHUNK)), np.zeros(7))
-        if sums[0] < _FEW_VALUES:
-            self.pooled += sums
-        else:
+            self.top1.add(int(np.count_nonzero(got.argmax(-1) == want.argmax(-1))), want.size // want.shape[-1])
+        # Masked logits would swamp every other value.
+        counted = np.isfinite(got) & np.isfinite(want) & ((want > _MASKED) | (got > _MASKED))
+        sums = self.small_samples
+        if np.count_nonzero(counted) >= _FEW_VALUES:
+            sums = Sums()
             self.samples.append((label, sums))
+        sums.add(got[counted], want[counted])
 
     def scores(self) -> list[Score]:
-        samples = self.samples + [("", self.pooled)] * bool(self.pooled[0])
-        typical = float(np.median([sums[4] / sums[0] for _, sums in samples])) if samples else 0.0
-        return [Score(label, *_score(sums, typical * _QUIET**2)) for label, sums in samples]
+        samples = [(label, sums) for label, sums in (*self.samples, ("", self.small_samples)) if sums.count]
+        if not samples:
+            return []
+        typical = float(np.median([sums.want_squares / sums.count for _, sums in samples]))
+        return [Score(label, *sums.error_and_cosine(typical * _QUIET**2)) for label, sums in samples]
 
     def figures(self) -> dict[str, float]:
         figures: dict[str, float] = {}
@@ -65,30 +121,10 @@ class Tally:
             errors, cosines = [score.error for score in scores], [score.cosine for score in scores]
             figures.update(error=float(np.mean(errors)), worst_error=max(errors))
             figures.update(cosine=float(np.mean(cosines)), worst_cosine=min(cosines))
-        for name, (hits, total) in (("top1", self.top1), ("agreement", self.agreement)):
-            if total:
-                figures[name] = float(hits / total)
+        for name, rate in (("top1", self.top1), ("agreement", self.agreement)):
+            if rate.total:
+                figures[name] = rate.hits / rate.total
         return figures
-
-
-def _sums(got: Array, want: Array) -> Array:
-    # Masked logits would swamp every other value.
-    counted = np.isfinite(got) & np.isfinite(want) & ((want > _MASKED) | (got > _MASKED))
-    got, want = got[counted].astype(np.float64), want[counted].astype(np.float64)
-    difference = got - want
-    return np.array([want.size, got.sum(), want.sum(), got @ got, want @ want, got @ want, difference @ difference])
-
-
-def _score(sums: Array, quietest: float) -> tuple[float, float]:
-    count, got, want, got_squares, want_squares, products, differences = map(float, sums)
-    error = math.sqrt(differences / max(want_squares, quietest * count, 1e-20))
-    spreads = (got_squares - got * got / count, want_squares - want * want / count)
-    if count < _FEW_VALUES or spreads[1] <= 1e-8 * want_squares or want_squares < quietest * count:
-        # There is no pattern to follow, so this is the cosine that noise of the same size would leave.
-        return error, 1 / math.hypot(1, error)
-    if spreads[0] <= 0:
-        return error, 0.0
-    return error, min(1.0, (products - got * want / count) / math.sqrt(spreads[0] * spreads[1]))
 
 
 def new_non_finite(got: Array, want: Array) -> int:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto
 
 from ..graph.arrays import Array
-from ..precision.network import FLOATS, Network, attribute, bodies, reads
-from ..precision.operators import READERS, SELECTIONS
+from ..graph.floats import is_floating
+from ..graph.ir import Body, Node, Value
+from ..graph.operators import READERS, SELECTIONS
+from ..graph.walking import bodies_first, sources
 from .metrics import is_float
 
 _RADIUS = 0.1
@@ -19,47 +22,51 @@ _MOST_COLUMNS = 256
 _INDEXED = {"Gather", "GatherND", "GatherElements", "Slice", "ScatterND", "ScatterElements", "Compress"}
 
 
-def selected_outputs(network: Network) -> dict[str, str]:
-    """The outputs that are picked by a choice made on float values, each with the node that made the last choice."""
-    choices: dict[str, tuple[int, str]] = {}
-    picked: dict[str, tuple[int, str]] = {}
-    varying = {value.name for value in network.model.graph.input if network.types.get(value.name) in FLOATS}
-    # A body's results must be known before its If or Loop is.
-    for position, node in enumerate(_bodies_first(network)):
-        inputs = reads(node)
-        if node.op_type not in READERS and not varying.isdisjoint(inputs):
-            varying.update(node.output)
-        for body in bodies(node):
-            inputs += [name for inner in body.node for name in inner.input]
-        choice = max((choices[name] for name in inputs if name in choices), default=None)
-        pick = max((picked[name] for name in inputs if name in picked), default=None)
-        on_floats = node.op_type not in READERS and any(network.types.get(n) in FLOATS and n in varying for n in inputs)
-        # Rounding a coordinate down to an index, as interpolation does, reorders nothing.
-        on_floats &= not (node.op_type == "Cast" and attribute(node, "to") != TensorProto.BOOL)
-        if node.op_type in SELECTIONS and (on_floats or choice):
-            pick = (position, node.name) if on_floats or choice is None else choice
-        elif node.op_type in _INDEXED and any(name in choices for name in node.input[1:]):
-            pick = choice
+class _Decision(NamedTuple):
+    """A node that turns float values into indices or flags. The later of two is the greater."""
+
+    position: int
+    node: str
+
+
+def selected_outputs(graph: Body) -> dict[str, str]:
+    """The outputs that are picked by a decision on float values, each with the node that made the last one."""
+    varying = set(filter(is_floating, graph.inputs))
+    decided: dict[Value, _Decision] = {}
+    picked: dict[Value, _Decision] = {}
+    for position, node in enumerate(bodies_first(graph)):
+        inputs = sources(node)
+        if node.op not in READERS and not varying.isdisjoint(inputs):
+            varying.update(node.outputs)
+        inputs += [value for body in node.bodies for inner in body.nodes for value in inner.inputs]
+        decision = max((decided[value] for value in inputs if value in decided), default=None)
+        pick = max((picked[value] for value in inputs if value in picked), default=None)
+        if node.op in _INDEXED and any(value in decided for value in node.inputs[1:]):
+            pick = decision
+        if _can_decide(node) and any(is_floating(value) and value in varying for value in inputs):
+            decision = _Decision(position, node.name)
+        if node.op in SELECTIONS and decision:
+            pick = decision
         # What is written back into a plain tensor, as in `x[mask] = y`, has that tensor's fixed order.
-        written = node.input[1:] if node.op_type == "Where" else node.input[: node.op_type.startswith("Scatter")]
-        if any(name in varying and name not in picked and name not in choices for name in written):
+        if any(value in varying and value not in picked and value not in decided for value in _overwritten(node)):
             pick = None
-        for name in node.output:
-            if network.types.get(name) not in FLOATS and (made := (position, node.name) if on_floats else choice):
-                choices[name] = made
+        for value in node.outputs:
+            if decision and not is_floating(value):
+                decided[value] = decision
             if pick:
-                picked[name] = pick
-    return {value.name: picked[value.name][1] for value in network.model.graph.output if value.name in picked}
+                picked[value] = pick
+    return {value.name: picked[value].node for value in graph.outputs if value in picked}
 
 
-def _bodies_first(network: Network) -> Iterator[NodeProto]:
-    def walk(graph: GraphProto) -> Iterator[NodeProto]:
-        for node in graph.node:
-            for body in bodies(node):
-                yield from walk(body)
-            yield node
+def _can_decide(node: Node) -> bool:
+    """Rounding a coordinate down to an index, as interpolation does, reorders nothing."""
+    return node.outputs[0].dtype.kind == "b" if node.op == "Cast" else node.op not in READERS
 
-    return walk(network.model.graph)
+
+def _overwritten(node: Node) -> list[Value]:
+    if node.op == "Where":
+        return node.inputs[1:]
+    return node.inputs[:1] if node.op.startswith("Scatter") else []
 
 
 def item_lists(got: Array, want: Array, batch: int) -> tuple[list[Array], list[Array]] | None:
@@ -69,20 +76,20 @@ def item_lists(got: Array, want: Array, batch: int) -> tuple[list[Array], list[A
     unequal = [axis for axis in range(want.ndim) if got.shape[axis] != want.shape[axis]]
     if len(unequal) > 1:
         return None
-    axis = unequal[0] if unequal else int(want.ndim > 1 and want.shape[0] == batch)
-    if axis == 1 and want.shape[0] == batch:
+    if want.ndim > 1 and want.shape[0] == batch and unequal in ([], [1]):
         return list(got), list(want)
+    axis = unequal[0] if unequal else 0
     return [np.moveaxis(np.atleast_1d(got), axis, 0)], [np.moveaxis(np.atleast_1d(want), axis, 0)]
 
 
 def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, Array, float]:
     """The positions of the items that both sides have, and their share of the larger side."""
-    counts = [len(next(iter(side.values()))) for side in (got, want)]
-    if not min(counts):
-        return np.zeros(0, int), np.zeros(0, int), float(not max(counts))
+    got_count, want_count = (len(next(iter(side.values()))) for side in (got, want))
+    if not got_count or not want_count:
+        return np.zeros(0, int), np.zeros(0, int), 1.0 if got_count == want_count else 0.0
     ours, theirs = (np.hstack([_features(side[name], want[name]) for name in want]) for side in (got, want))
-    asked = np.arange(0, counts[1], -(-counts[1] // _MOST_ITEMS))
-    free = np.ones(counts[0], bool)
+    asked = np.arange(0, want_count, math.ceil(want_count / _MOST_ITEMS))
+    free = np.ones(got_count, bool)
     pairs: list[tuple[int, int]] = []
     for position in asked:
         distances = np.where(free, np.square(ours - theirs[position]).sum(1), np.inf)
@@ -91,13 +98,13 @@ def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, A
             free[nearest] = False
             pairs.append((nearest, int(position)))
     found = np.array(pairs, int).reshape(-1, 2)
-    return found[:, 0], found[:, 1], len(pairs) / len(asked) * counts[1] / max(counts)
+    return found[:, 0], found[:, 1], len(pairs) / len(asked) * want_count / max(got_count, want_count)
 
 
 def _features(items: Array, reference: Array) -> Array:
     """Columns in which a float output of typical size has length one, and unequal integers are far apart."""
     columns, typical = (side.reshape(len(side), -1) for side in (items, reference))
-    step = max(1, -(-columns.shape[1] // _MOST_COLUMNS))
+    step = max(1, math.ceil(columns.shape[1] / _MOST_COLUMNS))
     columns, typical = (
         np.nan_to_num(side[:, ::step].astype(np.float64), posinf=0, neginf=0) for side in (columns, typical)
     )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,6 +41,10 @@ class Document:
     header: onnx.ModelProto
     """The model with no nodes and no weights."""
     weights: WeightReader
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.header.metadata_props}
 
 
 def read_graph(path: Path) -> Document:
@@ -254,6 +258,15 @@ class UniqueNames:
             name = f"{wish}_{self._uses[wish]}"
         self._uses[name] = 1
         return name
+
+
+def rename_repeats(items: Sequence[Node | Value]) -> None:
+    """The first holder of a name keeps it."""
+    first_holders = {item.name: item for item in reversed(items)}
+    names = UniqueNames(list(first_holders))
+    for item in items:
+        if item.name and first_holders[item.name] is not item:
+            item.name = names.take(item.name)
 
 
 class _Writer:

@@ -112,6 +112,13 @@ class Value(gs.Tensor):  # type: ignore[misc]
         """A constant's values, read on first use. Do not write to them."""
         return self._load() if self._load else None
 
+    @property
+    def array(self) -> Array:
+        """The same, of a tensor that is known to be constant."""
+        if self.const is None:
+            raise Decline(f"{self.name!r} is not constant")
+        return self.const
+
     def peek(self) -> Array | None:
         """The same, without keeping them in memory."""
         return self.const if "const" in vars(self) or not self._load else self._load()
@@ -384,9 +391,9 @@ class Body(gs.Graph):  # type: ignore[misc]
         return outputs
 
     def tensors(self, check_duplicates: bool = False) -> dict[str, Value]:
-        from .surgeon import make_names_unique
+        from .surgeon import name_tensors_apart
 
-        make_names_unique(self)
+        name_tensors_apart(self)
         tensors: dict[str, Value] = super().tensors(check_duplicates)
         return tensors
 

@@ -15,7 +15,7 @@ from onnx_graphsurgeon.importers.onnx_importer import OnnxImporter
 from onnx_graphsurgeon.ir.tensor import LazyValues
 
 from ..config.profile import Profile
-from .files import UniqueNames, byte_count, read_model, write_body
+from .files import byte_count, read_model, rename_repeats, write_body
 from .ir import Body, Facts, Node, Value, become, constant
 from .operands import normal_attribute
 from .protos import numpy_type, schema_of
@@ -87,7 +87,7 @@ def plain_tensor(value: Value) -> gs.Tensor:
 
 def plain_graph(body: Body, outer: dict[str, gs.Tensor]) -> gs.Graph:
     """Goes through our writer, which names the outputs as the file did, and gives each a node of its own."""
-    make_names_unique(body)
+    name_tensors_apart(body)
     has_its_outputs = body.owner is None and len(body.declared_outputs) == len(body.outputs)
     proto = onnx.GraphProto()
     constants = write_body(body, proto, list(body.declared_outputs) if has_its_outputs else None, share_constants=False)
@@ -95,7 +95,7 @@ def plain_graph(body: Body, outer: dict[str, gs.Tensor]) -> gs.Graph:
     return OnnxImporter.import_graph(proto, known, opset=body.opset, ir_version=body.ir_version)
 
 
-def make_names_unique(body: Body) -> None:
+def name_tensors_apart(body: Body) -> None:
     """Our tensors need unique names only in a file, and graph-surgeon's at all times."""
     root = body
     while root.owner:
@@ -104,13 +104,7 @@ def make_names_unique(body: Body) -> None:
     graphs = [root.toposort(), *root.subgraphs(recursive=True), body.toposort()]
     values = [value for graph in graphs for value in (*graph.inputs, *graph.outputs)]
     values += [value for graph in graphs for node in graph.nodes for value in (*node.inputs, *node.outputs)]
-    first_holders: dict[str, Value] = {}
-    for value in values:
-        first_holders.setdefault(value.name, value)
-    names = UniqueNames(list(first_holders))
-    for value in dict.fromkeys(values):
-        if value.name and first_holders[value.name] is not value:
-            value.name = names.take(value.name)
+    rename_repeats(list(dict.fromkeys(values)))
 
 
 def adopt_graph(graph: gs.Graph, opset: int, region: Region) -> Body:

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from ..checks import padding
 from ..checks.check import Check
-from ..checks.references import load_references
+from ..checks.criteria import Criteria
+from ..checks.references import Reference, load_references
 from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
-from ..graph.provenance import source_of
-from .check import check_network, typical
-from .files import copy_graph, read_network, write_network
-from .measure.samples import first_samples
+from ..graph.builder import Context
+from ..graph.files import write_graph
+from ..graph.onnx_files import copy_graph
+from ..graph.passes import make_names_unique
+from ..graph.shapes import declare_inputs
+from ..graph.shapes.declared import read_declared
+from ..surgery import mend_rejected, rejections
+from .check import SCALES_KEY, check_precision, scored, typical
+from .measure.emulate import RunError
+from .measure.samples import DataSplit, first_samples, split_data
 from .measure.trace import LayerError, error_by_layer
-from .search.keep import pinning_lines
-from .search.planner import Choice, Planner
+from .plan import Choice, Plan, make_plan, source_of_scales
+from .prepare import fold_remaining_norms, raise_opset
+from .search.goal import Goal
+from .search.keep import kept_precisions, pinning_lines
+from .search.search import Search
 
-_OPSETS = {"fp16": 0, "bf16": 22, "int8": 19, "fp8": 19}
-"""Conv takes bf16 from opset 22, and Q/DQ take fp16 and fp8 from 19."""
 FEW_SAMPLES = 16
 
 
@@ -49,26 +60,61 @@ def write_precision(
         advice = "raise `verify.reference_megabytes` or `verify.reference_seconds`"
         raise ConversionError(Diagnostic(f"{precision} needs reference values, and none were stored", help=advice))
     with TemporaryDirectory(prefix=".precision-", dir=target.parent) as scratch:
-        planner = Planner(read_network(fixed, _OPSETS[precision]), precision, config, stored, Path(scratch))
-        choice = planner.choose()
-        typed = planner.typed(choice)
-        check = check_network(lambda: planner.network, typed, planner.standard, stored)
-        moved: dict[str, Precision] = dict.fromkeys(choice.to_half, "fp16")
-        moved.update(dict.fromkeys(choice.to_fp32, "fp32"))
-        reasons = planner.reasons | dict.fromkeys(moved, "moved up to meet the target")
-        sample = next(first_samples(config.profile, (r.inputs() for r in planner.goal.held_out), 1))
-        layers = error_by_layer(planner.network, typed, sample, planner.mask, reasons) if check.figures else ()
-        figures = _figures(planner, choice, moved)
-    write_network(typed, target)
-    return PrecisionResult(check, figures, _pinned(planner, choice, moved), layers, tuple(_warnings(planner)))
+        result = _write(fixed, target, precision, config, stored, Path(scratch))
+    # The graphs are full of cycles, and the check is about to load the weights again.
+    gc.collect()
+    return replace(result, check=check_precision(fixed, target, precision, references, config.verify))
 
 
-def _figures(planner: Planner, choice: Choice, moved: dict[str, Precision]) -> dict[str, Any]:
-    places = {node.name: source_of(node) for node in planner.network.nodes if node.name in moved}
-    figures: dict[str, Any] = {
-        "calibration_samples": planner.sample_counts[0],
-        "held_out_samples": planner.sample_counts[1],
-        "kept_in_fp32": dict(Counter(planner.reasons[name].partition(":")[0] for name in sorted(planner.fp32))),
+def _write(
+    fixed: Path, target: Path, precision: Precision, config: Config, stored: list[Reference], scratch: Path
+) -> PrecisionResult:
+    exact = read_declared(fixed)
+    make_names_unique(exact.graph)
+    scales = source_of_scales(exact.graph, precision, config)
+    mask = padding.mask_input(config) if scales else ""
+    for key, value in ((SCALES_KEY, scales), (padding.METADATA_KEY, mask)):
+        if value:
+            exact.header.metadata_props.add(key=key, value=value)
+    criteria, kept = Criteria.of(exact, precision, config.verify), kept_precisions(exact.graph, config)
+
+    declare_inputs(exact.graph, config.profile)
+    fold_remaining_norms(Context(exact.graph, config.profile, config.fix), kept)
+    # `fix` passed these, knowing more: an output folder keeps neither its target nor the bounds that rules stated.
+    passed = rejections(exact.graph, config.fix.target)
+    raise_opset(exact.graph, precision)
+
+    split, judged = split_data(exact, config, scratch / "held-out.npz"), scored(stored, scales)
+    goal = Goal(config, criteria, split.held_out or judged, judged)
+    plan = make_plan(exact, precision, config, kept, stored)
+    search = Search(plan, goal, scratch)
+    choice = search.choose()
+    typed = plan.typed(choice)
+    if blockers := mend_rejected(Context(typed.graph, config.profile, config.fix), passed):
+        raise ConversionError(*blockers)
+    write_graph(typed, target)
+
+    figures = _figures(plan, choice, split)
+    if scales:
+        figures["scales"] = scales
+    if split.held_out_count:
+        figures["held_out"] = search.accuracy(choice).figures
+    reasons = plan.not_quantised | plan.not_half | dict.fromkeys(choice.moved, "moved up to meet the target")
+    sample = next(first_samples(config.profile, (reference.inputs() for reference in goal.held_out), 1))
+    layers: tuple[LayerError, ...] = ()
+    with suppress(RunError):  # the check reports it
+        layers = error_by_layer(exact, typed, sample, mask, reasons)
+    warnings = tuple(_warnings(plan, precision, scales, split, stored))
+    return PrecisionResult(None, figures, _pinned(plan, choice), layers, warnings)
+
+
+def _figures(plan: Plan, choice: Choice, split: DataSplit) -> dict[str, Any]:
+    moved = choice.moved
+    places = {node.name: node.source for node in plan.exact.graph.walk() if node.name in moved}
+    return {
+        "calibration_samples": split.calibration_count,
+        "held_out_samples": split.held_out_count,
+        "kept_in_fp32": dict(Counter(reason.partition(":")[0] for _, reason in sorted(plan.not_half.items()))),
         "moved": [
             {
                 "node": name,
@@ -79,28 +125,28 @@ def _figures(planner: Planner, choice: Choice, moved: dict[str, Precision]) -> d
             for name, place in places.items()
         ],
     }
-    if planner.scales:
-        figures["scales"] = planner.scales
-    if planner.sample_counts[1]:
-        figures["held_out"] = planner.outcome(choice).figures
-    return figures
 
 
-def _pinned(planner: Planner, choice: Choice, moved: dict[str, Precision]) -> tuple[str, ...]:
-    low, names = planner.low(choice.to_fp32), {node.name for node in planner.network.nodes}
-    bystanders: dict[Precision, set[str]] = {"fp32": names - low, "fp16": names - planner.fp32 - set(planner.layers)}
-    return pinning_lines(planner.network, planner.config, moved, bystanders)
+def _pinned(plan: Plan, choice: Choice) -> tuple[str, ...]:
+    names = {node.name for node in plan.exact.graph.walk()}
+    bystanders: dict[Precision, set[str]] = {
+        "fp32": names - plan.low(choice.to_fp32),
+        "fp16": names.difference(plan.not_half, plan.layers),
+    }
+    return pinning_lines(plan.exact.graph, plan.config, choice.moved, bystanders)
 
 
-def _warnings(planner: Planner) -> Iterator[Diagnostic]:
-    precision, config, count = planner.precision, planner.config, sum(planner.sample_counts)
-    if config.data is None and all(reference.origin != "data" for reference in planner.stored):
+def _warnings(
+    plan: Plan, precision: Precision, scales: str, split: DataSplit, stored: list[Reference]
+) -> Iterator[Diagnostic]:
+    config, count = plan.config, split.calibration_count + split.held_out_count
+    if config.data is None and all(reference.origin != "data" for reference in stored):
         advice = "add `data:` to the config: real inputs can reach far larger values than noise does"
         yield Diagnostic(f"{precision} ranges and errors were measured on random probes only", help=advice)
-    if planner.scales == "data" and count < FEW_SAMPLES:
-        notes = () if planner.sample_counts[1] else ("none could be held out, so the accuracy is likely overstated",)
-        message = f"{precision} was calibrated with only {count} sample{'s' * (count != 1)}"
+    if scales == "data" and count < FEW_SAMPLES:
+        notes = () if split.held_out_count else ("none could be held out, so the accuracy is likely overstated",)
+        message = f"{precision} was calibrated with only {count} {'sample' if count == 1 else 'samples'}"
         yield Diagnostic(message, config.where("data"), notes, f"give at least {FEW_SAMPLES}; a few hundred are better")
-    if planner.scales in ("data", "weights") and not planner.layers:
-        causes = sorted({planner.reasons[name] for name in planner.reasons if name not in planner.fp32})
+    if scales in ("data", "weights") and not plan.layers:
+        causes = sorted({reason for name, reason in plan.not_quantised.items() if name not in plan.not_half})
         yield Diagnostic(f"no Conv, MatMul or Gemm can run in {precision}, so the graph is fp16", notes=tuple(causes))

@@ -2,30 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from ..config.fix_section import FixSettings
-from ..config.profile import Profile
 from ..errors import Diagnostic
 from ..graph.builder import Context
 from ..graph.ir import Body, Node
-from ..graph.shapes import declare_inputs
+from .capabilities import rejection
 from .driver import Driver
 from .rule import GraphFunction, Rule
 from .rules import RULES
 
 
-def mend_rejected(graph: Body, profile: Profile, settings: FixSettings) -> list[Diagnostic]:
+def rejections(graph: Body, target: str) -> set[tuple[str, str]]:
+    """The name of each node that the target rejects, with the reason."""
+    return {(node.name, reason) for node in graph.walk() if (reason := rejection(node, target))}
+
+
+def mend_rejected(context: Context, passed: Collection[tuple[str, str]] = ()) -> list[Diagnostic]:
     """Holds a graph that was changed after `fix` to the capability table, editing it in place.
 
     The built-in rules for rejected nodes are applied, and no others, which would undo casts that were put in on
-    purpose. Returns a diagnostic at the model's line for whatever is still rejected.
+    purpose. Returns a diagnostic at the model's line for whatever is still rejected, but for the `passed` rejections.
     """
-    rules = [rule for rule in RULES if rule.only_if_rejected]
-    declare_inputs(graph, profile)
-    driver = Driver(Context(graph, profile, settings), [rule for rule in rules if rule.name not in settings.disable])
+    rules, off = [rule for rule in RULES if rule.only_if_rejected], context.settings.disable
+    driver = Driver(context, [rule for rule in rules if rule.name not in off], passed=passed)
     driver.run()
-    return find_blockers(driver, [rule for rule in rules if rule.name in settings.disable])
+    return find_blockers(driver, [rule for rule in rules if rule.name in off])
 
 
 def find_blockers(driver: Driver, disabled: Sequence[Rule]) -> list[Diagnostic]:

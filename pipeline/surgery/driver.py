@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_graphsurgeon as gs
@@ -36,9 +36,14 @@ class Driver:
     """Sweeps the graph in order. What a rule builds is visited next, so a chain of rewrites takes a single sweep."""
 
     def __init__(
-        self, context: Context, rules: Sequence[Rule], max_steps: int | None = None, earlier: Sequence[RuleStep] = ()
+        self,
+        context: Context,
+        rules: Sequence[Rule],
+        max_steps: int | None = None,
+        earlier: Sequence[RuleStep] = (),
+        passed: Collection[tuple[str, str]] = (),
     ) -> None:
-        self.context, self.rules, self.max_steps = context, rules, max_steps
+        self.context, self.rules, self.max_steps, self.passed = context, rules, max_steps, passed
         self.steps = list(earlier)
         self.declined: dict[Node, dict[str, Decline]] = defaultdict(dict)
         self._active: list[Rule] = []
@@ -55,7 +60,8 @@ class Driver:
                 changed = self._sweep(self.context.graph)
 
     def rejection(self, node: Node) -> str | None:
-        return capabilities.rejection(node, self.context.settings.target)
+        reason = capabilities.rejection(node, self.context.settings.target)
+        return None if (node.name, reason) in self.passed else reason
 
     def _sweep(self, body: Body) -> bool:
         before = len(self.steps)

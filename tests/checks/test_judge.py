@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from pth2trt.pipeline.checks.judge import OutputJudge, Standard
+from pth2trt.pipeline.checks.criteria import Criteria
+from pth2trt.pipeline.checks.judge import OutputJudge
 from pth2trt.pipeline.config.verify_section import VerifySettings
 from pth2trt.pipeline.errors import InputError
-from pth2trt.pipeline.precision.files import read_network
+from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.int8.placement import placement_faults
 from support.precisions import normal, save_graph
 
@@ -15,7 +16,7 @@ DETECTIONS = {"boxes": normal(20, 4, scale=100), "scores": np.linspace(1, 0.5, 2
 
 
 def verdict(precision, got, want, **tolerance):
-    judge = OutputJudge(Standard(precision, VerifySettings(tolerance={precision: tolerance}), {}, ""))
+    judge = OutputJudge(Criteria(precision, VerifySettings(tolerance={precision: tolerance}), {}, ""))
     judge.add("n=4", {"x": np.zeros((4, 1))}, {"y": got}, {"y": want})
     return judge.verdict()
 
@@ -79,7 +80,7 @@ def test_a_plain_output_must_keep_its_shape_and_order():
 def detections_verdict(folder, precision, got):
     save_graph(folder / "g.onnx", DETECTOR, {"k": np.array([9])})
     judge = OutputJudge.for_graph(folder / "g.onnx", precision, VerifySettings())
-    assert "all" not in judge.standard.selected
+    assert "all" not in judge.criteria.selected
     judge.add("", {"x": np.zeros((1, 3))}, got, DETECTIONS)
     return judge.verdict()
 
@@ -129,7 +130,7 @@ def test_placement_faults_are_named_at_their_line(tmp_path, body, fault):
     constants = {"s": 0.1, "infinite": np.inf, "z": np.int8(0), "seven": np.int8(7), "unsigned": np.uint8(0)}
     constants |= {"k": np.ones((16, 16, 1, 1), np.int8), "each": np.ones(16, np.float32)}
     save_graph(tmp_path / "g.onnx", f"g (float[1,16,4,4] x) => (float[1,16,4,4] y) {{ {body} }}", constants)
-    faults = placement_faults(read_network(tmp_path / "g.onnx"))
+    faults = placement_faults(read_declared(tmp_path / "g.onnx").graph)
     assert (fault in faults[0].message and faults[0].where) if fault else not faults
 
 
@@ -144,4 +145,4 @@ def test_values_written_back_through_a_mask_keep_their_order(tmp_path):
     text = """g (float[9] x) => (float[9] picked, float[9] y) { m = Greater(x, zero) i = Cast<to=7>(m)
         picked = Gather(x, i) y = Where(m, picked, x) }"""
     save_graph(tmp_path / "g.onnx", text, {"zero": 0.0})
-    assert set(OutputJudge.for_graph(tmp_path / "g.onnx", "fp16", VerifySettings()).standard.selected) == {"picked"}
+    assert set(OutputJudge.for_graph(tmp_path / "g.onnx", "fp16", VerifySettings()).criteria.selected) == {"picked"}

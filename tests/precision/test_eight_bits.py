@@ -3,7 +3,6 @@ import onnx
 import pytest
 
 from pth2trt.pipeline.errors import InputError
-from pth2trt.pipeline.graph.provenance import source_of
 from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}
@@ -26,7 +25,7 @@ def test_matrix_products_are_quantised_and_build(tmp_path, precision):
     assert (graph.check.status, graph.check.warnings, graph.result.warnings) == ("passed", (), ())
     assert 0.001 < graph.check.figures["error"] < 0.07
     assert (graph.result.figures["calibration_samples"], graph.result.figures["held_out_samples"]) == (24, 8)
-    assert all(source_of(node) for node in graph.network.nodes)
+    assert all(node.source for node in graph.nodes.values())
     assert graph.recheck() == graph.check
     graph.build()
 
@@ -35,8 +34,8 @@ def test_matrix_products_are_quantised_and_build(tmp_path, precision):
 def test_a_residual_block_is_placed_for_fusion(tmp_path, method):
     graph = typed(tmp_path, "int8", RESIDUAL, CONVS, N, IMAGES, calibration={"method": method})
     assert graph.precisions("stem", "c1", "c2", "y") == ["fp16", "int8", "int8", "int8"]
-    nodes = {node.name: node for node in graph.network.nodes}
-    assert nodes["node_sum"].input[:] == [nodes["node_c2"].output[0], nodes["node_c1"].input[0]]
+    nodes = graph.nodes
+    assert nodes["node_sum"].inputs == [nodes["node_c2"].outputs[0], nodes["node_c1"].inputs[0]]
     assert graph.ops["QuantizeLinear"] == 4
     assert (graph.check.status, graph.check.warnings) == ("passed", ())
     if method == "mse":
@@ -110,8 +109,7 @@ def test_a_concat_has_one_scale(tmp_path):
         y = Conv(both, w) }"""
     constants = {"u": normal(16, 16, 1, 1), "v": normal(16, 16, 1, 1, scale=1), "w": normal(16, 32, 1, 1)}
     graph = typed(tmp_path, "int8", text, constants, N, {"x": normal(16, 16, 4, 4, scale=1)})
-    network = graph.network
-    scales = [float(network.constants[n.input[1]]) for n in network.nodes if n.op_type == "QuantizeLinear"]
+    scales = [float(node.inputs[1].array) for node in graph.nodes.values() if node.op == "QuantizeLinear"]
     assert scales[0] != scales[1] == scales[2]
 
 
@@ -129,7 +127,7 @@ def test_scales_from_training_are_kept_exactly(tmp_path):
         wq = QuantizeLinear(u, s, z) wd = DequantizeLinear(wq, s, z) a = MatMul(d, wd) y = MatMul(a, v) }"""
     graph = typed(tmp_path, "int8", text, {**WEIGHTS, "s": 0.00787, "z": np.int8(0)}, N)
     assert graph.precisions("a", "y") == ["int8", "fp16"]
-    assert graph.network.constants["s"] == np.float32(0.00787)
+    assert graph.nodes["node_q"].inputs[1].array == np.float32(0.00787)
     assert (graph.check.status, graph.result.figures["scales"]) == ("passed", "training")
     graph.build()
 
@@ -174,8 +172,8 @@ def test_weights_are_rounded_so_that_their_errors_cancel(tmp_path, precision, gr
     attributes = f"group={groups}, dilations=[{dilation},{dilation}]"
     text = f"g (float[n,80,12,12] x) => (float[n,80,h,w] y) {{ y = Conv<{attributes}>(x, k) }}"
     kernel, smooth = normal(80, 80 // groups, 3, 3), normal(64, 80, 1, 1, scale=1) + normal(64, 80, 12, 12, scale=0.05)
-    network = typed(tmp_path, precision, text, {"k": kernel}, N, {"x": smooth}).network
-    values, scale = network.constants["node_y/q"], network.constants["node_y/scale/half"].astype(np.float32)
+    conv = typed(tmp_path, precision, text, {"k": kernel}, N, {"x": smooth}).nodes["node_y"]
+    values, scale, _ = (value.array for value in conv.inputs[1].producer.inputs)
     steps = kernel / scale[:, None, None, None]
     nearest = (np.rint(steps) if precision == "int8" else steps).astype(values.dtype)
     errors = [np.square((choice.astype(np.float32) - steps).sum((2, 3))).mean() for choice in (values, nearest)]
@@ -220,3 +218,15 @@ def test_a_broadcast_add_is_no_skip_connection(tmp_path):
     graph = typed(tmp_path, "int8", text, {"w": normal(16, 16, 1, 1)}, N, {"x": normal(16, 16, 4, 4, scale=1)})
     assert graph.ops["QuantizeLinear"] == 2
     assert graph.check.status == graph.recheck().status == "passed"
+
+
+SIAMESE = """g (float[n,16,4,4] x) => (float[n,16,4,4] y) { a = Conv(x, w) b = BatchNormalization(a, g, g, g, var)
+    c = Conv(b, w) y = BatchNormalization(c, g, g, g, var) }"""
+
+
+@pytest.mark.parametrize(("keep", "norms"), [({}, 0), ({"node_b": "fp32"}, 1)])
+def test_a_norm_after_shared_weights_is_folded_unless_it_is_kept(tmp_path, keep, norms):
+    constants = {"w": normal(16, 16, 1, 1), "g": normal(16, scale=1), "var": np.full(16, 2, np.float32)}
+    data = {"x": normal(16, 16, 4, 4, scale=1)}
+    graph = typed(tmp_path, "int8", SIAMESE, constants, N, data, calibration={"keep": keep})
+    assert (graph.ops["BatchNormalization"], graph.check.status) == (norms, "passed")

@@ -43,6 +43,14 @@ def test_loops_and_branches_are_rounded_too(tmp_path, element, dtype):
     assert run(tmp_path, text, constants, x=np.float32([0])) == 2 ** (ml_dtypes.finfo(dtype).nmant + 1)
 
 
+@HALVES
+def test_the_rows_of_a_table_are_computed_with_like_any_tensor(tmp_path, element, dtype):
+    text = "g (int64[2] i) => (float[2,9] y) { rows = Gather(table, i) a = Mul(rows, rows) y = Cast<to=1>(a) }"
+    table = normal(5, 9).astype(dtype)
+    expected = (table[[3, 0]] * table[[3, 0]]).astype(np.float32)
+    np.testing.assert_array_equal(run(tmp_path, text, {"table": table}, i=np.array([3, 0])), expected)
+
+
 def test_quantisation_is_plain_rounding_and_clipping(tmp_path):
     text = """g (float16[8,64] x) => (float16[8,64] y) { q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z)
         w = DequantizeLinear(k, s, z) y = MatMul(d, w) }"""

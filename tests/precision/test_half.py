@@ -2,10 +2,8 @@ import numpy as np
 import onnx
 import pytest
 
-from pth2trt.pipeline.errors import InputError
+from pth2trt.pipeline.errors import ConversionError, InputError
 from pth2trt.pipeline.graph import onnx_files
-from pth2trt.pipeline.graph.provenance import source_of
-from pth2trt.pipeline.precision.files import copy_graph, read_network
 from support.precisions import normal, relative_error, typed
 
 N = {"n": (1, 4, 8)}
@@ -35,7 +33,7 @@ def test_a_plain_network_has_one_cast_at_each_end(tmp_path, precision):
     assert graph.check.figures["share"] == graph.check.figures["work_share"] == 1
     assert 0 < graph.check.figures["error"] < 0.01
     assert graph.recheck() == graph.check
-    assert all(source_of(node) for node in graph.network.nodes)
+    assert all(node.source for node in graph.nodes.values())
     assert "random probes" in graph.result.warnings[0].message
     assert [(layer.name, layer.source.line) for layer in graph.result.layers] == [("net.a", 1), ("net.y", 3)]
     graph.build()
@@ -177,13 +175,13 @@ def test_modules_are_kept_by_pattern(tmp_path):
 
 def test_external_weights_travel_with_their_own_graph(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_files, "EXTERNAL_DATA_ABOVE", 0)
-    text = "g (float[n,64] x) => (float[n,64] y) { y = MatMul(x, u) }"
-    graph = typed(tmp_path, "bf16", text, {"u": normal(64, 64)}, N)
-    assert onnx_files.data_file(graph.path).stat().st_size == 64 * 64 * 2
+    text = "g (float[n,256] x) => (float[n,256] y) { y = MatMul(x, u) }"
+    graph = typed(tmp_path, "bf16", text, {"u": normal(256, 256)}, N)
+    assert onnx_files.data_file(graph.path).stat().st_size == 256 * 256 * 2
     assert graph.recheck() == graph.check
     graph.build()
-    copy_graph(graph.path, tmp_path / "copy.onnx")
-    original = read_network(graph.path).constants["u/half"].copy()
+    onnx_files.copy_graph(graph.path, tmp_path / "copy.onnx")
+    original = graph.nodes["node_y"].inputs[1].array.copy()
     onnx_files.data_file(graph.path).unlink()
     assert (onnx.numpy_helper.to_array(onnx.load(tmp_path / "copy.onnx").graph.initializer[0]) == original).all()
 
@@ -222,3 +220,44 @@ def test_an_lstm_with_lengths_stays_in_fp32(tmp_path):
     graph = typed(tmp_path, "fp16", text, constants)
     assert graph.precisions("a", "y") == ["fp16", "fp32"]
     graph.build()
+
+
+SAMPLING = """g (float[1,16,8,8] x, float[1,8,8,2] grid) => (float[1,16,8,8] y) {{
+    a = Conv(x, u) s = GridSample<mode="{}">(a, grid) y = Conv(s, u) }}"""
+
+
+@pytest.mark.parametrize(("mode", "samplers"), [("bilinear", [None]), ("nearest", ["nearest"]), ("bicubic", [])])
+def test_raising_the_opset_leaves_no_mode_that_tensorrt_samples_as_nearest(tmp_path, mode, samplers):
+    graph = typed(tmp_path, "bf16", SAMPLING.format(mode), {"u": normal(16, 16, 1, 1)}, opset=18)
+    assert [node.attrs.get("mode") for node in graph.nodes.values() if node.op == "GridSample"] == samplers
+    assert graph.check.status == "passed"
+    graph.build()
+
+
+def test_a_typed_graph_that_no_rule_mends_is_refused_at_its_line(tmp_path):
+    text, fix = SAMPLING.format("bilinear"), {"disable": ["grid-sample-mode"]}
+    with pytest.raises(ConversionError, match=r"net\.py:2: classic TensorRT silently samples the nearest"):
+        typed(tmp_path, "bf16", text, {"u": normal(16, 16, 1, 1)}, opset=18, fix=fix)
+
+
+def test_what_fix_passed_for_its_own_target_is_left_alone(tmp_path):
+    text = "g (float[n,32] x) => (int64[2,k] y) { a = MatMul(x, u) b = Greater(a, zero) y = NonZero(b) }"
+    graph = typed(tmp_path, "fp16", text, {**WEIGHTS, "zero": 0.0}, N)
+    assert (graph.ops["NonZero"], graph.precisions("a")) == (1, ["fp16"])
+
+
+def test_uint8_never_meets_bf16(tmp_path):
+    text = "g (uint8[n,32] x) => (uint8[n,32] y) { f = Cast<to=1>(x) a = MatMul(f, eye) y = Cast<to=2>(a) }"
+    graph = typed(tmp_path, "bf16", text, {"eye": np.eye(32, dtype=np.float32)}, N, ranges={"x": [0, 255]})
+    casts = [(node.inputs[0].dtype.name, node.outputs[0].dtype.name) for node in graph.nodes.values()]
+    assert [pair for pair in casts if "uint8" in pair] == [("uint8", "float32"), ("float32", "uint8")]
+    assert (graph.precisions("a"), graph.check.status) == (["bf16"], "passed")
+
+
+def test_no_meaning_is_read_from_a_name(tmp_path):
+    text = """g (float[n,32] x) => (float[n,32] y, float[n,32] "y/half") {
+        Cast = MatMul(x, u) y = Relu(Cast) "y/half" = MatMul(y, v) }"""
+    graph = typed(tmp_path, "fp16", text, WEIGHTS, N)
+    assert graph.precisions("Cast", "y/half") == ["fp16", "fp16"]
+    assert graph.check.status == "passed"
+    assert [layer.error < 0.01 for layer in graph.result.layers] == [True, True]

@@ -6,12 +6,12 @@ import yaml
 
 from pth2trt.pipeline.config.calibration_section import CalibrationSettings
 from pth2trt.pipeline.errors import ConversionError, InputError
-from pth2trt.pipeline.precision.files import read_network
+from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.int8.calibrate import calibrate
 from pth2trt.pipeline.precision.int8.grid import Grid
 from pth2trt.pipeline.precision.int8.layers import find_layers
 from pth2trt.pipeline.precision.int8.scales import Histogram
-from pth2trt.pipeline.precision.search import layers as search
+from pth2trt.pipeline.precision.search import ranking
 from support.precisions import normal, typed
 
 N = {"n": (1, 4, 8)}
@@ -81,13 +81,13 @@ def test_a_metric_of_the_users_own_drives_the_search(tmp_path):
 
 def test_ranking_finds_a_culprit_among_more_nodes_than_trials():
     names, trials = [str(number) for number in range(1000)], []
-    groups = [*search.ranked(names, lambda group: trials.append(group) or len(group) + 1e4 * ("617" in group), 24)]
+    groups = [*ranking.ranked(names, lambda group: trials.append(group) or len(group) + 1e4 * ("617" in group), 24)]
     assert (groups[0], len(trials) <= 24) == (("617",), True)
     assert sorted(name for group in groups for name in group) == sorted(names)
 
 
 def test_layers_that_need_not_have_moved_are_returned():
-    assert search.fewest([(name,) for name in "abcdefgh"], lambda moved: {"b", "f"} <= moved) == {"b", "f"}
+    assert ranking.fewest([(name,) for name in "abcdefgh"], lambda moved: {"b", "f"} <= moved) == {"b", "f"}
 
 
 def test_clipping_methods_differ_on_a_long_tail():
@@ -105,12 +105,12 @@ def test_clipping_methods_differ_on_a_long_tail():
 
 
 def test_memory_does_not_grow_with_the_samples(tmp_path):
-    network = read_network(typed(tmp_path, "fp32", FRAGILE, WEIGHTS, N).fixed)
+    fixed = read_declared(typed(tmp_path, "fp32", FRAGILE, WEIGHTS, N).fixed)
 
     def peak(batches):
         tracemalloc.start()
         feeds = lambda: ({"x": normal(512, 32, seed=seed, scale=1)} for seed in range(batches))  # noqa: E731
-        calibrate(network, find_layers(network), Grid.of("int8"), CalibrationSettings(), "", feeds)
+        calibrate(fixed, find_layers(fixed.graph), Grid.of("int8"), CalibrationSettings(), "", feeds)
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from pth2trt.pipeline.precision.files import read_network
+from pth2trt.pipeline.graph.floats import BF16, FP16
+from pth2trt.pipeline.graph.passes import copy_document
+from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.half.retype import Retyper
 from pth2trt.pipeline.precision.half.sentinels import find_masks
-from pth2trt.pipeline.precision.measure.emulate import Runner, emulated
-from pth2trt.pipeline.precision.network import BFLOAT16, FLOAT16
+from pth2trt.pipeline.precision.measure.emulate import Emulator
 from support.precisions import normal, relative_error, save_graph
 
 
@@ -64,10 +65,11 @@ def emulator_against_torch(folder, case, precision, device):
 
     text, function, shape, weights = CASES[case]
     save_graph(folder / "g.onnx", text, weights, opset=22)
-    network, x = read_network(folder / "g.onnx"), normal(*shape, seed=9, scale=1)
-    half, dtype = (FLOAT16, torch.float16) if precision == "fp16" else (BFLOAT16, torch.bfloat16)
-    typed = Retyper(half, find_masks(network), False).retyped(network, {node.name for node in network.nodes})
-    exact, ours = (Runner(emulated(graph)).run({"x": x})["y"] for graph in (network, typed))
+    fixed, x = read_declared(folder / "g.onnx"), normal(*shape, seed=9, scale=1)
+    half, dtype = (FP16, torch.float16) if precision == "fp16" else (BF16, torch.bfloat16)
+    typed = copy_document(fixed)
+    Retyper(half, find_masks(fixed.graph)).retype(typed.graph, {node.name for node in fixed.graph.nodes})
+    exact, ours = (Emulator(graph).run({"x": x})["y"] for graph in (fixed, typed))
     tensors = {name: torch.from_numpy(value).to(device, dtype) for name, value in {"x": x, **weights}.items()}
     theirs = function(**tensors).float().cpu().numpy()
     finite = np.isfinite(ours) & np.isfinite(theirs)

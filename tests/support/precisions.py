@@ -14,8 +14,8 @@ from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.graph.provenance import all_nodes, set_source
+from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.check import check_precision
-from pth2trt.pipeline.precision.files import read_network
 from pth2trt.pipeline.precision.measure.emulate import runnable_graph
 from pth2trt.pipeline.precision.measure.share import precision_of
 from pth2trt.pipeline.precision.write import PrecisionResult, write_precision
@@ -54,17 +54,16 @@ class Typed:
         return self.result.check
 
     @property
-    def network(self):
-        return read_network(self.path)
+    def nodes(self):
+        return {node.name: node for node in read_declared(self.path).graph.walk()}
 
     @property
     def ops(self):
-        return Counter(node.op_type for node in self.network.nodes)
+        return Counter(node.op for node in self.nodes.values())
 
     def precisions(self, *outputs):
-        network = self.network
-        nodes = {node.name: node for node in network.nodes}
-        return [precision_of(network, nodes[f"node_{name}"]) for name in outputs]
+        nodes = self.nodes
+        return [precision_of(nodes[f"node_{name}"]) for name in outputs]
 
     def run(self, **feed):
         return GraphRunner(runnable_graph(self.path, self.path.parent)).run(feed)

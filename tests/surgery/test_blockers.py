@@ -1,7 +1,9 @@
 import onnx
 
 from pth2trt.pipeline.config.fix_section import FixSettings
+from pth2trt.pipeline.graph.builder import Context
 from pth2trt.pipeline.graph.files import read_graph
+from pth2trt.pipeline.graph.shapes import declare_inputs
 from pth2trt.pipeline.surgery import mend_rejected
 from support.graphs import parse, profile_of
 
@@ -11,7 +13,8 @@ def test_a_typed_graph_has_its_rejected_nodes_mended_or_named_and_keeps_its_cast
         { h = Cast<to=10>(x) f = Cast<to=1>(h) s = Softmax(f) y = acme.Mystery(s) }""")
     onnx.save(model, tmp_path / "net.onnx")
     graph = read_graph(tmp_path / "net.onnx").graph
-    (blocker,) = mend_rejected(graph, profile_of(model), FixSettings())
+    declare_inputs(graph, profile_of(model))
+    (blocker,) = mend_rejected(Context(graph, profile_of(model), FixSettings()))
     assert (blocker.message, blocker.where.line) == ("TensorRT has no operator acme::Mystery", 4)
     assert [node.op for node in graph.nodes].count("Cast") == 2
     assert next(node for node in graph.nodes if node.op == "Softmax").inputs[0].rank == 2

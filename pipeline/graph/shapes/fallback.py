@@ -16,7 +16,7 @@ def facts_from_onnx(node: Node) -> list[Facts]:
     inferred = _inferred_types(node, symbols)
     region = node.body.region
     return [
-        _facts_of(inferred.get(f"output{index}"), output, symbols, region) for index, output in enumerate(node.outputs)
+        facts_of(inferred.get(f"output{index}"), output, symbols, region) for index, output in enumerate(node.outputs)
     ]
 
 
@@ -42,7 +42,7 @@ def _type_of(value: Value, symbols: dict[str, Size]) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(onnx_type(value.dtype), dims)
 
 
-def _facts_of(inferred: onnx.TypeProto | None, output: Value, symbols: dict[str, Size], region: Region) -> Facts:
+def facts_of(inferred: onnx.TypeProto | None, output: Value, symbols: dict[str, Size], region: Region) -> Facts:
     """Where ONNX knows nothing, the file's word is taken for the type and the rank, but never for a size."""
     known = [proto.tensor_type for proto in (inferred, output.declared) if proto and proto.tensor_type.elem_type]
     if not known:

@@ -10,11 +10,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import NodeProto, numpy_helper
 
-from ...graph.arrays import Array
-from ..network import FLOAT, Network, attribute
-from ..operators import MOVES
+from ...graph.floats import in_fp32
+from ...graph.ir import Body, Node, Value
+from ...graph.operators import MOVES
+from ...graph.walking import all_tensors
 
 SENTINEL_BELOW = -65504.0
 _SPREADS = MOVES | {"Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "CastLike"}
@@ -23,46 +23,39 @@ _SPREADS = MOVES | {"Add", "Sub", "Mul", "Div", "Min", "Max", "Clip", "Cast", "C
 @dataclass(frozen=True)
 class Masks:
     tensors: frozenset[str]
-    """Those that may hold a sentinel, constants included."""
+    """The names of those that may hold a sentinel, constants included."""
     finite: frozenset[str]
     """Those whose sentinel is finite in fp32, and so needs a floor. A true -inf means the same in any precision."""
 
 
-def find_masks(network: Network) -> Masks:
-    seeds = {name: value for name, value in network.constants.items() if network.types[name] == FLOAT}
-    for node in network.nodes:
-        if node.op_type == "ConstantOfShape" and attribute(node, "value") and network.floats(node.output):
-            seeds[node.output[0]] = numpy_helper.to_array(attribute(node, "value"))
+def find_masks(graph: Body) -> Masks:
     tensors: set[str] = set()
     finite: set[str] = set()
-    for name, value in seeds.items():
-        if any(user.op_type in _SPREADS for user in network.consumers(name)) and _holds_sentinel(value):
-            spread = _spread(network, name)
+    for seed in in_fp32(all_tensors(graph)):
+        if not any(user.op in _SPREADS for user in seed.users):
+            continue
+        filler = seed.made_by("ConstantOfShape")
+        values = filler.attrs.get("value") if filler else seed.const
+        if values is not None and values.min(initial=0) < SENTINEL_BELOW:
+            spread = {value.name for value in _spread(graph, seed)}
             tensors |= spread
-            if np.any((value < SENTINEL_BELOW) & np.isfinite(value)):
+            if np.any((values < SENTINEL_BELOW) & np.isfinite(values)):
                 finite |= spread
     return Masks(frozenset(tensors), frozenset(finite))
 
 
-def _holds_sentinel(value: Array) -> bool:
-    return bool(value.size) and bool(value.min() < SENTINEL_BELOW)
-
-
-def _spread(network: Network, seed: str) -> set[str]:
+def _spread(graph: Body, seed: Value) -> set[Value]:
     """Where a huge constant goes, on the paths that end in a Softmax. On any other it is just a large value."""
-    reached, waiting = {seed: None}, [seed]
-    while waiting:
-        for user in network.consumers(waiting.pop()):
-            fresh = [name for name in network.floats(user.output) if name not in reached]
-            if user.op_type in _SPREADS:
-                reached.update(dict.fromkeys(fresh))
-                waiting += fresh
-    masks: set[str] = set()
+    reached = dict.fromkeys([seed])
+    for node in graph.walk():
+        if node.op in _SPREADS and any(value in reached for value in node.inputs):
+            reached.update(dict.fromkeys(in_fp32(node.outputs)))
+    masks: set[Value] = set()
 
-    def absorbs(user: NodeProto) -> bool:
-        return user.op_type == "Softmax" or (user.op_type in _SPREADS and not masks.isdisjoint(user.output))
+    def absorbs(user: Node) -> bool:
+        return user.op == "Softmax" or (user.op in _SPREADS and not masks.isdisjoint(user.outputs))
 
-    for name in [*(n for node in reversed(network.nodes) for n in node.output if n in reached), seed]:
-        if any(map(absorbs, network.consumers(name))):
-            masks.add(name)
+    for value in reversed(reached):
+        if any(map(absorbs, value.users)):
+            masks.add(value)
     return masks

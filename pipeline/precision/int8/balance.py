@@ -10,11 +10,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from onnx import NodeProto
 
 from ...graph.arrays import Array
-from ..network import Network
-from ..operators import READERS
+from ...graph.builder import Builder
+from ...graph.ir import Body, Node, Value, constant, remove_unused
+from ...graph.operators import READERS
+from ...graph.passes import run_pass
+from ...graph.walking import consumers
 from .layers import Layer, as_layer
 from .statistics import Channels
 
@@ -65,104 +67,108 @@ class _Noise:
         weight = np.asarray(layer.weight, np.float32)
         self.layer, self.channels = layer, channels
         self.importance = input_importance(layer, weight)
-        self.largest, self.taps = np.abs(layer.blocks(weight)).max(3), layer.blocks(weight).shape[3]
+        self.largest, self.kernel_size = np.abs(layer.blocks(weight)).max(3), layer.blocks(weight).shape[3]
         self.plain = self.at(np.ones(layer.inputs)) or 1.0
 
     def at(self, divisor: Array) -> float:
         of_input = (self.channels.peak / divisor).max() ** 2 * (self.importance @ divisor**2)
         steps = (self.largest * divisor.astype(np.float32).reshape(self.layer.groups, 1, -1)).max(2)
         power = (self.channels.power / divisor**2).reshape(self.layer.groups, -1).sum(1)
-        return float(of_input + _AFTER_FEEDBACK * self.taps * (np.square(steps, dtype=np.float64).sum(1) @ power))
+        return float(
+            of_input + _AFTER_FEEDBACK * self.kernel_size * (np.square(steps, dtype=np.float64).sum(1) @ power)
+        )
 
 
 @dataclass
 class _Stream:
     """Tensors whose channels can be scaled together, with the layers that write and read them."""
 
-    tensors: set[str] = field(default_factory=set)
-    writers: dict[str, Layer] = field(default_factory=dict)
-    readers: dict[str, Layer] = field(default_factory=dict)
+    tensors: set[Value] = field(default_factory=set)
+    writers: dict[Node, Layer] = field(default_factory=dict)
+    readers: dict[Node, Layer] = field(default_factory=dict)
     closed: bool = True
 
 
-def equalised(
-    network: Network, layers: Collection[Layer], statistics: Mapping[str, Channels]
-) -> tuple[Network, dict[str, Channels]]:
-    """A network that computes the same with better balanced channels, and its statistics."""
+def equalise(graph: Body, layers: Collection[Layer], statistics: Mapping[str, Channels]) -> dict[str, Channels]:
+    """Rescales weights, so that the graph computes the same with better balanced channels. Returns its statistics."""
     divisors: dict[str, Array] = {}
-    touched: dict[str, Layer] = {}
-    for stream in _streams(network, layers):
+    touched: dict[Node, Layer] = {}
+    for stream in _streams(layers):
         readers = [(layer, statistics.get(layer.input)) for layer in stream.readers.values()]
         measured = [(layer, seen) for layer, seen in readers if seen and len(seen.peak) == layer.inputs]
-        widths = {len(statistics[name].peak) for name in stream.tensors if name in statistics}
+        names = [value.name for value in stream.tensors]
+        widths = {len(statistics[name].peak) for name in names if name in statistics}
         if measured and len(widths) == 1:
             divisor, left = best_divisor(measured)
             if left < WORTHWHILE:
-                divisors.update(dict.fromkeys(stream.tensors, divisor))
-                touched.update({**stream.writers, **stream.readers})
-    result = network.copy()
-    for node in result.nodes:
-        if layer := touched.get(node.name):
-            into, out = divisors.get(node.input[0]), divisors.get(node.output[0])
+                divisors.update(dict.fromkeys(names, divisor))
+                touched.update(stream.writers | stream.readers)
+
+    def edit(node: Node, _: Builder) -> None:
+        if layer := touched.get(node):
+            into, out = divisors.get(layer.input), divisors.get(node.outputs[0].name)
             weight = layer.scaled(layer.weight, into, None if out is None else 1 / out).astype(layer.weight.dtype)
-            node.input[1] = result.add_constant(f"{node.name}/weight", weight)
-            if out is not None and node.input[2:] and node.input[2]:
-                bias = network.constants[node.input[2]]
-                node.input[2] = result.add_constant(f"{node.name}/bias", (bias / out).astype(bias.dtype))
-    moved = {name: seen.moved(divisors[name]) for name, seen in statistics.items() if name in divisors}
-    return Network(result.model, result.used_constants(), result.types, result.shapes), {**statistics, **moved}
+            old = node.inputs[1]
+            node.inputs[1] = constant(weight, old.name)
+            remove_unused([old.producer])
+            if out is not None and (bias := node.input(2)):
+                node.inputs[2] = constant((bias.array / out).astype(bias.dtype), bias.name)
+
+    run_pass(graph, edit)
+    return {name: seen.moved(divisors[name]) if name in divisors else seen for name, seen in statistics.items()}
 
 
-def _streams(network: Network, layers: Collection[Layer]) -> Iterator[_Stream]:
-    seen: set[str] = set()
+def _streams(layers: Collection[Layer]) -> Iterator[_Stream]:
+    seen: set[Value] = set()
     for layer in layers:
-        if layer.is_conv and layer.input not in seen:
-            stream = _stream_around(network, layer.input)
+        if layer.is_conv and layer.node.inputs[0] not in seen:
+            stream = _stream_around(layer.node.inputs[0])
             seen |= stream.tensors
             widths = {w.outputs for w in stream.writers.values()} | {r.inputs for r in stream.readers.values()}
             if stream.closed and len(widths) == 1:
                 yield stream
 
 
-def _stream_around(network: Network, start: str) -> _Stream:
+def _stream_around(start: Value) -> _Stream:
     stream, waiting = _Stream(), [start]
     while waiting:
         tensor = waiting.pop()
         if tensor in stream.tensors:
             continue
         stream.tensors.add(tensor)
-        maker = network.producers.get(tensor)
-        writer = None if maker is None else as_layer(network, maker)
-        if writer and writer.is_conv and all(name in network.constants for name in writer.node.input[2:] if name):
-            stream.writers[writer.name] = writer
-        elif maker is not None and (sources := _scaled_inputs(network, maker)):
+        writer = as_layer(tensor.producer) if tensor.producer else None
+        if writer and writer.is_conv and all(value.is_constant for value in writer.node.inputs[2:] if value.name):
+            stream.writers[writer.node] = writer
+        elif tensor.producer and (sources := _scaled_inputs(tensor.producer)):
             waiting += sources
         else:
             stream.closed = False
-        stream.closed &= tensor not in network.results
-        for user in network.consumers(tensor):
-            reader = as_layer(network, user)
-            flat = len(network.shapes.get(tensor, ())) == 2
-            if reader and list(user.input).count(tensor) == 1 and reader.input == tensor and (reader.is_conv or flat):
-                stream.readers[reader.name] = reader
-            elif tensor in _scaled_inputs(network, user):
-                waiting.append(user.output[0])
-            elif user.op_type not in READERS:
+        if tensor.is_output:
+            stream.closed = False
+        for user in consumers(tensor):
+            reader, is_matrix = as_layer(user), len(tensor.facts.shape or ()) == 2
+            if reader and tensor not in user.inputs[1:] and (reader.is_conv or is_matrix):
+                stream.readers[user] = reader
+            elif tensor in _scaled_inputs(user):
+                waiting.append(user.outputs[0])
+            elif user.op not in READERS:
                 stream.closed = False
     return stream
 
 
-def _scaled_inputs(network: Network, node: NodeProto) -> list[str]:
+def _scaled_inputs(node: Node) -> list[Value]:
     """The inputs of a node that treats each channel alone, and scales with it. Empty for any other node."""
-    if not node.input:
+    if node.op in _PER_CHANNEL:
+        ranks = {len(value.facts.shape or ()) for value in node.inputs}
+        return list(node.inputs) if len(ranks) == 1 and len(node.outputs) == 1 else []
+    if node.op not in ("ReduceMean", "Flatten", "Reshape", "Squeeze"):
         return []
-    before, after = network.shapes.get(node.input[0], ()), network.shapes.get(node.output[0], ())
-    same_channels = len(before) > 1 and len(after) > 1 and before[1] is not None and before[1] == after[1]
-    if node.op_type in _PER_CHANNEL:
-        ranks = {len(network.shapes.get(name, ())) for name in node.input}
-        return list(node.input) if len(ranks) == 1 and len(node.output) == 1 else []
-    if node.op_type == "ReduceMean" and same_channels and node.input[1:] and node.input[1] in network.constants:
-        return [node.input[0]] if all(network.constants[node.input[1]] % len(before) > 1) else []
-    if node.op_type in ("Flatten", "Reshape", "Squeeze") and len(after) == 2 and set(before[2:]) == {1}:
-        return [node.input[0]] if same_channels else []
-    return []
+    before, after = node.inputs[0].facts.shape or (), node.outputs[0].facts.shape or ()
+    if len(before) < 2 or len(after) < 2 or not isinstance(before[1], int) or before[1] != after[1]:
+        return []
+    if node.op == "ReduceMean":
+        axes = node.input(1)
+        keeps_channels = axes is not None and axes.is_constant and all(axes.array % len(before) > 1)
+    else:
+        keeps_channels = len(after) == 2 and set(before[2:]) == {1}
+    return node.inputs[:1] if keeps_channels else []

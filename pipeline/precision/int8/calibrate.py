@@ -10,7 +10,9 @@ import numpy as np
 from ... import progress
 from ...config.calibration_section import CalibrationSettings
 from ...graph.arrays import Array
-from ..network import Network
+from ...graph.files import Document
+from ...graph.ir import Body
+from ..measure.measurements import Measurement
 from . import balance
 from .grid import Grid
 from .layers import Layer, find_layers, quantised_uses
@@ -21,7 +23,7 @@ from .statistics import Channels, Feeds, Layout, Observer, layouts, measure_chan
 
 @dataclass(frozen=True)
 class Activation:
-    """A tensor is quantised as `(x - shift) * factor / scale`. It has both of the last two, or neither."""
+    """A tensor is quantised as `(x - shift) * factor / scale`. It has both a shift and a factor, or neither."""
 
     scale: Array
     shift: Array | None = None
@@ -39,9 +41,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Calibration:
-    network: Network
-    """Computes what the fixed graph does, with equalised channels."""
-    layers: dict[str, Layer]
+    grid: Grid
     activations: dict[str, Activation]
     weights: dict[str, Weights]
 
@@ -73,53 +73,57 @@ class _Site:
         return total if self.factor is None else total / self.factor**2
 
 
-def weights_only(network: Network, layers: Collection[Layer], grid: Grid) -> Calibration:
-    weights = {layer.name: _quantised_weights(layer, grid) for layer in layers}
-    return Calibration(network, {layer.name: layer for layer in layers}, {}, weights)
+def weights_only(layers: Collection[Layer], grid: Grid) -> Calibration:
+    return Calibration(grid, {}, {layer.name: _quantised_weights(layer, grid) for layer in layers})
 
 
 def calibrate(
-    network: Network, layers: Collection[Layer], grid: Grid, settings: CalibrationSettings, mask: str, feeds: Feeds
+    document: Document, layers: Collection[Layer], grid: Grid, settings: CalibrationSettings, mask: str, feeds: Feeds
 ) -> Calibration:
-    """Two passes: for each channel's range and moments, then for histograms and correlations once they are balanced."""
-    names = {layer.name for layer in layers}
-    joints = {use.node for use in quantised_uses(network, layers, {node.name for node in network.nodes})} - names
+    """Equalises the graph's channels on the way.
+
+    The samples run twice: for each channel's range and moments, then for histograms and correlations.
+    """
+    graph, nodes = document.graph, {layer.node for layer in layers}
+    uses = quantised_uses(graph, layers, {node.name for node in graph.walk()})
     # Either side of a residual Add can become the skip, once the other's layer has been moved up.
-    shared = [name for node in network.nodes if node.name in joints for name in node.input]
-    shapes = layouts(network, [*(layer.input for layer in layers), *shared], layers)
-    seen = measure_channels(Observer(network, shapes, mask), feeds)
+    shared = [value for node, _ in uses if node not in nodes for value in node.inputs]
+    shapes = layouts([*(layer.node.inputs[0] for layer in layers), *shared], layers)
+    seen = measure_channels(Observer(document, shapes, mask), feeds)
     if grid.is_uniform:
-        network, seen = balance.equalised(network, layers, seen)
+        seen = balance.equalise(graph, layers, seen)
     sites = {name: _Site(shapes[name], channels, []) for name, channels in seen.items()}
-    chosen = {layer.name: layer for layer in find_layers(network) if layer.name in names and layer.input in sites}
-    for layer in chosen.values():
+    chosen = [layer for layer in find_layers(graph) if layer.node in nodes and layer.input in sites]
+    for layer in chosen:
         sites[layer.input].readers.append(layer)
-    for name in sites.keys() - shared if grid.is_uniform else ():
-        sites[name].smooth()
-    # Clipping buys a floating-point grid nothing, and room above the maximum costs it next to nothing.
-    room = 1 if grid.is_uniform else 2
-    settings = settings if grid.is_uniform else settings.model_copy(update={"method": "max"})
-    limits, correlations = _second_pass(network, sites, settings, mask, feeds)
-    _share_across_concats(network, limits, {name for name, site in sites.items() if site.factor is None})
+    if grid.is_uniform:
+        room = 1
+        for name in sites.keys() - {value.name for value in shared}:
+            sites[name].smooth()
+    else:
+        # Clipping buys a floating-point grid nothing, and room above the maximum costs it next to nothing.
+        room, settings = 2, settings.model_copy(update={"method": "max"})
+    limits, correlations = _distributions(document, sites, settings, mask, feeds)
+    _share_across_concats(graph, limits, {name for name, site in sites.items() if site.factor is None})
     activations = {
         name: Activation(grid.scale_for(limits[name] * room), s.shift, s.factor) for name, s in sites.items()
     }
     weights = {}
-    for index, layer in enumerate(chosen.values()):
+    for index, layer in enumerate(chosen):
         progress.note(f"rounding the weights of layer {index + 1} of {len(chosen)}")
         weights[layer.name] = _quantised_weights(layer, grid, sites[layer.input], correlations.get(Window.of(layer)))
-    return Calibration(network, chosen, activations, weights)
+    return Calibration(grid, activations, weights)
 
 
-def _second_pass(
-    network: Network, sites: Mapping[str, _Site], settings: CalibrationSettings, mask: str, feeds: Feeds
+def _distributions(
+    document: Document, sites: Mapping[str, _Site], settings: CalibrationSettings, mask: str, feeds: Feeds
 ) -> tuple[dict[str, float], dict[Window | None, Correlation]]:
     histograms = {name: Histogram(float(site.seen.peak.max()) or 1.0) for name, site in sites.items()}
     importance = {name: site.importance() for name, site in sites.items() if settings.method == "mse"}
     windows = {w for site in sites.values() if site.per_channel for layer in site.readers if (w := Window.of(layer))}
     correlations: dict[Window | None, Correlation] = {window: Correlation(window) for window in windows}
-    patches = {window: (window.tensor, window.patches) for window in windows if window.kernel}
-    observer = Observer(network, {name: site.layout for name, site in sites.items()}, mask, extra=patches)
+    patches = {window: Measurement(window.tensor, window.patches) for window in windows if window.kernel}
+    observer = Observer(document, {name: site.layout for name, site in sites.items()}, mask, extra=patches)
     for key, rows, _ in observer.watch(feeds(), "calibrating: distributions"):
         if key in patches:
             correlations[key].add(rows.reshape(-1, key.width))
@@ -133,12 +137,13 @@ def _second_pass(
     return {name: histogram.limit(settings) for name, histogram in histograms.items()}, correlations
 
 
-def _share_across_concats(network: Network, limits: dict[str, float], plain: Collection[str]) -> None:
+def _share_across_concats(graph: Body, limits: dict[str, float], plain: Collection[str]) -> None:
     """With one scale on both sides, an 8-bit Concat costs no kernel."""
     groups: dict[str, set[str]] = {}
-    for node in network.nodes:
-        if node.op_type == "Concat" and node.output[0] in plain:
-            joined = set().union(*(groups.get(name, {name}) for name in (*node.input, *node.output) if name in plain))
+    for node in graph.walk():
+        if node.op == "Concat" and node.outputs[0].name in plain:
+            names = [value.name for value in (*node.inputs, *node.outputs) if value.name in plain]
+            joined = set().union(*(groups.get(name, {name}) for name in names))
             groups.update(dict.fromkeys(joined, joined))
     limits.update({name: max(limits[other] for other in group) for name, group in groups.items()})
 
@@ -151,7 +156,7 @@ def _quantised_weights(
     scale = grid.scale_for(np.abs(weight).max(others, keepdims=True))
     values = correlation.rounded(layer, weight / scale, grid) if correlation else grid.rounded(weight / scale)
     result = Weights(values, scale.reshape(-1))
-    if site is None or not site.per_channel or layer.node.op_type == "ConvTranspose":
+    if site is None or not site.per_channel or layer.node.op == "ConvTranspose":
         return result
     offset = _response(layer, weight - values.astype(np.float32) * scale, site.seen.mean)
     if site.shift is not None:

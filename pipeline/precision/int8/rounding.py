@@ -11,11 +11,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from onnx import TensorProto
 
 from ...graph.arrays import Array
-from ..measure.taps import Probe
-from ..network import FLOAT, attribute
+from ...graph.builder import END, Builder
+from ...graph.floats import FP32
+from ...graph.ir import Value
+from ..measure.measurements import flat
 from .grid import Grid
 from .layers import Layer
 
@@ -23,7 +24,7 @@ _BLOCK = 576
 _STEP = 32
 _ROWS_PER_BATCH = 1024
 _ENOUGH_ROWS = 16384
-_MOST_TAPS = 27
+_LARGEST_KERNEL = 27
 _DAMPING = 0.01
 
 
@@ -42,38 +43,34 @@ class Window:
     @classmethod
     def of(cls, layer: Layer) -> Window | None:
         kernel, node = layer.weight.shape[2:], layer.node
-        if node.op_type == "ConvTranspose" or math.prod(kernel) > _MOST_TAPS:
+        if node.op == "ConvTranspose" or math.prod(kernel) > _LARGEST_KERNEL:
             return None
         if math.prod(kernel) == 1:
             return cls(layer.input, layer.groups, layer.inputs)
-        dilations = attribute(node, "dilations", [1] * len(kernel))
-        same = [(size - 1) * step // 2 for size, step in zip(kernel, dilations, strict=True)] * 2
-        pads = (
-            same if attribute(node, "auto_pad", b"").startswith(b"SAME") else attribute(node, "pads", [0] * len(same))
-        )
+        dilations = node.attrs.get("dilations", [1] * len(kernel))
+        pads = node.attrs.get("pads", [0, 0] * len(kernel))
+        if node.attrs.get("auto_pad", "").startswith("SAME"):
+            pads = [(size - 1) * step // 2 for size, step in zip(kernel, dilations, strict=True)] * 2
         return cls(layer.input, layer.groups, layer.inputs, kernel, tuple(dilations), tuple(pads))
 
     @property
     def width(self) -> int:
         return self.channels * math.prod(self.kernel)
 
-    def patches(self, probe: Probe, tensor: str) -> str:
-        """The windows at evenly spread positions, each as [channel, tap]."""
+    def patches(self, op: Builder, tensor: Value) -> Value:
+        """The windows at evenly spread positions, each as [channel, kernel position]."""
         rank = len(self.kernel)
         axes = list(range(2, 2 + rank))
-        padded = probe("Pad", tensor, [0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]])
-        size = probe("Cast", probe("Size", tensor), to=FLOAT)
-        excess = probe("Div", size, np.full(rank, self.channels * _ROWS_PER_BATCH, np.float32))
-        strides = probe("Cast", probe("Pow", excess, np.array(1 / rank, np.float32)), to=TensorProto.INT64)
-        strides = probe("Max", strides, [1])
+        padded = op.Pad(tensor, [0, 0, *self.pads[:rank], 0, 0, *self.pads[rank:]])
+        excess = op.Div(op.cast(op.Size(tensor), FP32), [self.channels * _ROWS_PER_BATCH] * rank)
+        strides = op.Max(op.cast(op.Pow(excess, 1 / rank), np.int64), 1)
         views = []
-        for tap in itertools.product(*map(range, self.kernel)):
-            starts = [index * step for index, step in zip(tap, self.dilations, strict=True)]
+        for position in itertools.product(*map(range, self.kernel)):
+            starts = [index * step for index, step in zip(position, self.dilations, strict=True)]
             ends = [start - (k - 1) * step for start, k, step in zip(starts, self.kernel, self.dilations, strict=True)]
-            view = probe("Slice", padded, starts, [end or 2**62 for end in ends], axes, strides)
-            views.append(probe("Unsqueeze", view, [2]))
-        stacked = probe("Concat", *views, axis=2)
-        return probe.flat(probe("Transpose", stacked, perm=[0, *range(3, 3 + rank), 1, 2]))
+            view = op.Slice(padded, starts, [end or END for end in ends], axes, strides)
+            views.append(op.Unsqueeze(view, [2]))
+        return flat(op, op.Transpose(op.Concat(*views, axis=2), perm=[0, *range(3, 3 + rank), 1, 2]))
 
 
 class Correlation:
@@ -81,14 +78,15 @@ class Correlation:
 
     def __init__(self, window: Window) -> None:
         self.groups, self.columns = window.groups, window.width // window.groups
-        self.blocks = -(-self.columns // _BLOCK)
-        self.size = -(-self.columns // self.blocks)
+        self.blocks = math.ceil(self.columns / _BLOCK)
+        self.size = math.ceil(self.columns / self.blocks)
         self.products = np.zeros((self.groups * self.blocks, self.size, self.size), np.float32)
         self.rows = 0
 
     def add(self, rows: Array) -> None:
         if self.rows < _ENOUGH_ROWS and len(rows):
-            rows = rows[:: 1 + 2 * (len(rows) // (2 * _ROWS_PER_BATCH))]
+            odd_stride = 1 + 2 * (len(rows) // (2 * _ROWS_PER_BATCH))
+            rows = rows[::odd_stride]
             blocks = self._in_blocks(rows.reshape(len(rows), self.groups, -1).transpose(1, 2, 0))
             self.products += blocks @ blocks.swapaxes(1, 2)
             self.rows += len(rows)

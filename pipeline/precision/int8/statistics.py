@@ -12,8 +12,11 @@ import numpy as np
 from ... import progress
 from ...checks import padding
 from ...graph.arrays import Array, Feed
-from ..measure import taps
-from ..network import Network
+from ...graph.builder import Builder
+from ...graph.files import Document
+from ...graph.ir import Value
+from ..measure.emulate import Emulator
+from ..measure.measurements import Measurement, flat, shape, thinned
 from .layers import Layer
 
 _VALUES_PER_BATCH = 1 << 19
@@ -32,15 +35,20 @@ class Layout:
     """The tensor's rank when the channels are on axis 1; zero when they are on the last."""
 
 
-def layouts(network: Network, tensors: Iterable[str], layers: Collection[Layer]) -> dict[str, Layout]:
+def layouts(tensors: Iterable[Value], layers: Collection[Layer]) -> dict[str, Layout]:
+    """As the layers read each tensor, if they agree. One that no layer reads is taken for an image if it could be."""
     read: dict[str, set[Layout]] = {}
     for layer in layers:
         read.setdefault(layer.input, set()).add(Layout(layer.inputs, layer.weight.ndim if layer.is_conv else 0))
     found = {}
     for tensor in tensors:
-        shape = network.shapes.get(tensor, ())
-        options = read.get(tensor) or {Layout(shape[1], len(shape)) if len(shape) > 2 and shape[1] else Layout()}
-        found[tensor] = next(iter(options)) if len(options) == 1 else Layout()
+        sizes, options = tensor.facts.shape or (), read.get(tensor.name, set())
+        if len(options) == 1:
+            found[tensor.name] = next(iter(options))
+        elif not options and len(sizes) > 2 and isinstance(sizes[1], int) and sizes[1]:
+            found[tensor.name] = Layout(sizes[1], len(sizes))
+        else:
+            found[tensor.name] = Layout()
     return found
 
 
@@ -67,8 +75,8 @@ class _Accumulator:
     def __init__(self, channels: int) -> None:
         self.low, self.high = np.full(channels, np.inf), np.full(channels, -np.inf)
         self.total, self.squares, self.count = np.zeros(channels), np.zeros(channels), 0
-        self.halves = np.stack([np.full((2, channels), np.inf), np.full((2, channels), -np.inf)], 1)
-        """The lowest and the highest value in each of two halves of the samples."""
+        # The extremes of each of two halves of the samples.
+        self.lows, self.highs = np.full((2, channels), np.inf), np.full((2, channels), -np.inf)
         self.batches = 0
 
     def add(self, rows: Array, extremes: Array) -> None:
@@ -78,18 +86,23 @@ class _Accumulator:
         self.count += len(rows)
         self.batches += 1
         for index, part in enumerate(np.array_split(rows, min(2, len(rows)))):
-            half = self.halves[(index + self.batches) % 2]
-            half[0], half[1] = np.minimum(half[0], part.min(0)), np.maximum(half[1], part.max(0))
+            half = (index + self.batches) % 2
+            self.lows[half] = np.minimum(self.lows[half], part.min(0))
+            self.highs[half] = np.maximum(self.highs[half], part.max(0))
 
     def channels(self) -> Channels:
         """A channel's range is widened by as much as the two halves disagree, up to the range of the whole tensor.
 
         A feature that the samples never showed is quiet in its channel, and balancing must leave room for it.
         """
-        gaps = np.nan_to_num(np.abs(self.halves[0] - self.halves[1]), nan=np.inf, posinf=np.inf)
         spans = np.maximum(self.high - self.low, 1e-30)
-        doubt = np.quantile(np.minimum(gaps / spans, 1), 0.9, axis=1)[:, None] * np.maximum(spans, np.median(spans))
-        low, high = np.maximum(self.low - doubt[0], self.low.min()), np.minimum(self.high + doubt[1], self.high.max())
+
+        def doubt(halves: Array) -> Array:
+            gaps = np.nan_to_num(np.abs(halves[0] - halves[1]), nan=np.inf, posinf=np.inf)
+            return np.asarray(np.quantile(np.minimum(gaps / spans, 1), 0.9) * np.maximum(spans, np.median(spans)))
+
+        low = np.maximum(self.low - doubt(self.lows), self.low.min())
+        high = np.minimum(self.high + doubt(self.highs), self.high.max())
         if self.count * len(low) < FEW_VALUES:
             low, high = np.minimum(low, low * _SPARSE_ROOM), np.maximum(high, high * _SPARSE_ROOM)
         return Channels(low, high, self.total / self.count, self.squares / self.count)
@@ -100,53 +113,59 @@ class Observer:
 
     def __init__(
         self,
-        network: Network,
+        document: Document,
         tensors: Mapping[str, Layout],
         mask: str,
         limit: int = _VALUES_PER_BATCH,
-        extra: Mapping[Any, tuple[str, taps.Measure]] | None = None,
+        extra: Mapping[Any, Measurement] | None = None,
     ) -> None:
         self._tensors, self._mask, self._extra = tensors, mask, extra or {}
         wanted = dict(self._extra)
         for name, layout in tensors.items():
-            wanted[name, "rows"] = (name, partial(_all_rows, layout) if mask else partial(_some_rows, layout, limit))
-            wanted[name, "more"] = (name, taps.shape if mask else partial(_extremes, layout))
-        self._tapped = taps.Tapped(network, wanted)
+            if mask:
+                wanted[name, "rows"] = Measurement(name, partial(_all_rows, layout))
+                wanted[name, "shape"] = Measurement(name, shape)
+            else:
+                wanted[name, "rows"] = Measurement(name, partial(_some_rows, layout, limit))
+                wanted[name, "extremes"] = Measurement(name, partial(_extremes, layout))
+        self._emulator = Emulator(document, wanted)
 
     def watch(self, feeds: Iterable[Feed], activity: str) -> Iterator[tuple[Any, Array, Array]]:
-        """Each tensor's name, its rows, and rows that hold its extremes. The `extra` taps come as they are."""
+        """Each tensor's name, its rows, and rows that hold its extremes. The `extra` measurements come as they are."""
         for index, feed in enumerate(feeds):
             progress.note(f"{activity}, batch {index + 1}")
-            real, measured = padding.real_positions(self._mask, feed), self._tapped.run(feed)[1]
-            yield from ((key, measured[key], measured.pop(key)) for key in self._extra)
+            real, measured = padding.real_positions(self._mask, feed), self._emulator.measure(feed)[1]
+            for key in self._extra:
+                values = measured.pop(key)
+                yield key, values, values
             for name, layout in self._tensors.items():
-                rows, more = measured.pop((name, "rows")).reshape(-1, layout.channels), measured[name, "more"]
+                rows = measured.pop((name, "rows")).reshape(-1, layout.channels)
                 if real is not None and len(rows):
-                    keep = padding.real_rows(real, np.delete(more, 1 if layout.conv_rank else -1).astype(int).tolist())
+                    positions = np.delete(measured[name, "shape"], 1 if layout.conv_rank else -1)
+                    keep = padding.real_rows(real, positions.astype(int).tolist())
                     rows = rows[keep] if keep is not None and len(keep) == len(rows) else rows
                 if len(rows):
-                    extremes = rows if self._mask else more.reshape(-1, layout.channels)
-                    yield name, rows, extremes
+                    yield name, rows, rows if self._mask else measured[name, "extremes"].reshape(-1, layout.channels)
 
 
-def _rows(layout: Layout, probe: taps.Probe, tensor: str) -> str:
+def _rows(layout: Layout, op: Builder, tensor: Value) -> Value:
     if layout.conv_rank:
-        tensor = probe("Transpose", tensor, perm=[0, *range(2, layout.conv_rank), 1])
-    return probe("Reshape", tensor, [-1, layout.channels])
+        tensor = op.Transpose(tensor, perm=[0, *range(2, layout.conv_rank), 1])
+    return op.Reshape(tensor, [-1, layout.channels])
 
 
-def _all_rows(layout: Layout, probe: taps.Probe, tensor: str) -> str:
-    return probe.flat(_rows(layout, probe, tensor))
+def _all_rows(layout: Layout, op: Builder, tensor: Value) -> Value:
+    return flat(op, _rows(layout, op, tensor))
 
 
-def _some_rows(layout: Layout, limit: int, probe: taps.Probe, tensor: str) -> str:
-    return taps.thinned(probe, _rows(layout, probe, tensor), limit)
+def _some_rows(layout: Layout, limit: int, op: Builder, tensor: Value) -> Value:
+    return thinned(op, _rows(layout, op, tensor), limit)
 
 
-def _extremes(layout: Layout, probe: taps.Probe, tensor: str) -> str:
+def _extremes(layout: Layout, op: Builder, tensor: Value) -> Value:
     axes = [0, *range(2, layout.conv_rank)]
-    tensor = tensor if layout.conv_rank else _rows(layout, probe, tensor)
-    return probe("Concat", *(probe(op, tensor, axes, keepdims=0) for op in ("ReduceMin", "ReduceMax")), axis=0)
+    tensor = tensor if layout.conv_rank else _rows(layout, op, tensor)
+    return op.Concat(op.ReduceMin(tensor, axes, keepdims=0), op.ReduceMax(tensor, axes, keepdims=0), axis=0)
 
 
 Feeds = Callable[[], Iterable[Feed]]
@@ -158,6 +177,8 @@ def measure_channels(observer: Observer, feeds: Feeds) -> dict[str, Channels]:
     found: dict[str, _Accumulator] = {}
     with np.errstate(invalid="ignore", over="ignore"):
         for name, rows, extremes in observer.watch(feeds(), "calibrating: ranges"):
-            (found.get(name) or found.setdefault(name, _Accumulator(rows.shape[1]))).add(rows, extremes)
+            if name not in found:
+                found[name] = _Accumulator(rows.shape[1])
+            found[name].add(rows, extremes)
         finite = (name for name, sums in found.items() if np.isfinite(sums.squares + sums.high + sums.low).all())
         return {name: found[name].channels() for name in finite}

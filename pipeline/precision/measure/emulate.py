@@ -7,130 +7,101 @@ every optimisation off.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnx import GraphProto, NodeProto, numpy_helper
 
 from ...errors import ConversionError, Diagnostic
 from ...graph.arrays import Array, Feed
+from ...graph.builder import Builder
+from ...graph.cpu_runner import GraphRunError, GraphRunner
+from ...graph.files import Document, without_weights, write_graph
+from ...graph.floats import FP16, FP32, is_half
+from ...graph.ir import Body, DType, Node, Value
+from ...graph.operators import EXACT
+from ...graph.passes import copy_document, insert_after, run_pass, set_type, shared_cast
 from ...graph.provenance import source_named_in
-from ..files import read_network, without_weights, write_network
-from ..network import FLOAT, HALVES, Network, Scope, all_graphs, attribute, make_node, rewrite, set_attribute
-from ..operators import EXACT
+from ...graph.shapes.declared import read_declared
+from ...graph.walking import all_bodies, all_tensors
+from .measurements import NOTHING, Measurement, add_measurements
 
 
-def emulated(typed: Network) -> Network:
-    """An fp32 network with the same inputs and outputs, whose tensors hold what the typed one's would."""
-    halves = {name: element for name, element in typed.types.items() if element in HALVES}
-    if not halves:
-        return typed
-    network = typed.copy()
-    graph = network.model.graph
-    # These keep their 16-bit type, so their fp32 twins need another name.
-    twinned = halves.keys() & {*typed.constants, *(value.name for value in (*graph.input, *graph.output))}
+def emulate_half_types(graph: Body) -> None:
+    """All arithmetic is then in fp32, and every tensor holds what it held. Inputs and outputs keep their types."""
+    returned = {index: value.dtype for index, value in enumerate(graph.outputs) if is_half(value)}
+    for body in all_bodies(graph)[1:]:
+        for value in filter(is_half, body.inputs):
+            set_type(value, FP32)
 
-    def replace(node: NodeProto, scope: Scope) -> Iterator[NodeProto]:
-        for index, name in enumerate(node.input):
-            if name in twinned:
-                if name not in scope:
-                    scope[name] = f"{name}/wide{len(network.types)}"
-                    network.types[scope[name]] = FLOAT
-                    yield make_node("Cast", [name], scope[name], node, to=FLOAT)
-                node.input[index] = scope[name]
-        after = []
-        for index, name in enumerate(node.output):
-            if name in twinned:
-                node.output[index] = f"{name}/exact"
-                after.append(make_node("Cast", [f"{name}/exact"], name, node, to=halves[name]))
-            elif name in halves and (node.op_type not in EXACT or node.op_type == "Clip"):
-                node.output[index] = f"{name}/exact"
-                after.append(make_node("Cast", [f"{name}/exact"], f"{name}/rounded", node, to=halves[name]))
-                after.append(make_node("Cast", [f"{name}/rounded"], name, node, to=FLOAT))
-        if not halves.keys().isdisjoint(name.removesuffix("/exact") for name in node.output):
-            _widen_attributes(node)
-        for cast in after:
-            cast.name += "/emulated"
-        yield node
-        yield from after
+    def edit(node: Node, op: Builder) -> None:
+        if node.op == "Gather" and node.inputs[0].is_constant:
+            return  # The rows are widened once they are picked, which is far cheaper than widening the table.
+        for index, value in enumerate(node.inputs):
+            if node is graph.exit and index in returned:
+                node.inputs[index] = op.cast(value, returned[index])
+            elif is_half(value):
+                node.inputs[index] = shared_cast(op, value, FP32)
+        for value in list(filter(is_half, node.outputs)):
+            half = value.dtype
+            set_type(value, FP32)
+            if node.op not in EXACT or node.op == "Clip":
+                insert_after(value, partial(_rounded, op, half))
 
-    rewrite(graph, replace)
-    for body in all_graphs(graph):
-        _widen_values(body, twinned)
-    network.types.update({name: FLOAT for name in halves if name not in twinned})
-    return network
+    run_pass(graph, edit)
 
 
-def _widen_attributes(node: NodeProto) -> None:
-    for name in ("to", "dtype", "output_dtype"):
-        if attribute(node, name) in HALVES:
-            set_attribute(node, name, FLOAT)
-    if node.op_type == "ConstantOfShape":
-        value = numpy_helper.to_array(attribute(node, "value"))
-        set_attribute(node, "value", numpy_helper.from_array(value.astype(np.float32)))
-
-
-def _widen_values(graph: GraphProto, twinned: set[str]) -> None:
-    for value in (*graph.input, *graph.output, *graph.value_info):
-        if value.type.tensor_type.elem_type in HALVES and value.name not in twinned:
-            value.type.tensor_type.elem_type = FLOAT
+def _rounded(op: Builder, half: DType, value: Value) -> Value:
+    return op.cast(op.cast(value, half), FP32)
 
 
 def runnable_graph(typed: Path, folder: Path) -> Path:
     """A file that plain ONNX Runtime, with its optimisations off, runs as a GPU would run `typed`."""
-    network = read_network(typed)
-    wide = emulated(network)
-    if wide is network:
+    document = read_declared(typed)
+    if not any(map(is_half, all_tensors(document.graph))):
         return typed
+    emulate_half_types(document.graph)
     path = folder / f"{typed.stem}.emulated.onnx"
-    write_network(wide, path)
+    write_graph(document, path)
     return path
 
 
-class Runner:
-    """Runs a network that `emulated` returned. The weights are fed as inputs, so a session holds no copy of them."""
+class RunError(ConversionError):
+    """A graph failed on its inputs, as it may when rounding changes a size or an index."""
 
-    def __init__(self, network: Network) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # In the order written, a tensor is measured and freed at once, and a weight is widened only when it is due.
-        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
-        options.enable_mem_pattern = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        model, weights = without_weights(network)
-        self._network = network
-        self._arrays = {name: np.ascontiguousarray(value) for name, value in weights.items()}
-        self._weights = {name: _ort_value(value, network.types[name]) for name, value in self._arrays.items()}
-        self._inputs = {value.name: value.type.tensor_type.elem_type for value in network.model.graph.input}
-        self._outputs = [value.name for value in network.model.graph.output]
+
+class Emulator:
+    """Runs a copy of the graph, and takes measurements inside it. It shares the memory of the weights."""
+
+    def __init__(self, typed: Document, measurements: Mapping[Any, Measurement] | None = None) -> None:
+        document = copy_document(typed)
+        self._outputs = [info.name for info in document.header.graph.output]
+        self._half_inputs = [value.name for value in document.graph.inputs if value.dtype == FP16]
+        self._keys = list(measurements or ())
+        self._measured = add_measurements(document, measurements) if measurements else {}
+        emulate_half_types(document.graph)
+        self._model, weights = without_weights(document)
         try:
-            self._session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        except Exception as error:
+            self._runner = GraphRunner(self._model.SerializeToString(), weights)
+        except GraphRunError as error:
             raise ConversionError(self._failure("load", error)) from error
 
-    def run(self, feed: Mapping[str, Array], names: Sequence[str] | None = None) -> Feed:
+    def run(self, feed: Mapping[str, Array]) -> Feed:
+        return self.measure(feed)[0]
+
+    def measure(self, feed: Mapping[str, Array]) -> tuple[Feed, dict[Any, Array]]:
+        """The outputs and the measurements. One is empty if its branch did not run, and repeats in a loop."""
         with np.errstate(over="ignore"):
-            inputs = {n: feed[n].astype(np.float16) if t == HALVES[0] else feed[n] for n, t in self._inputs.items()}
-        names = self._outputs if names is None else names
+            halves = {name: feed[name].astype(FP16) for name in self._half_inputs}
         try:
-            values = self._session.run(list(names), {**inputs, **self._weights})
-        except Exception as error:
+            values = self._runner.run({**feed, **halves})
+        except GraphRunError as error:
             raise RunError(self._failure("run", error)) from error
-        return dict(zip(names, map(np.asarray, values), strict=True))
+        measured = dict.fromkeys(self._keys, NOTHING) | {key: values[name] for key, name in self._measured.items()}
+        return {name: values[name] for name in self._outputs}, measured
 
-    def _failure(self, verb: str, error: Exception) -> Diagnostic:
-        where = source_named_in(str(error), self._network.model.graph)
+    def _failure(self, verb: str, error: GraphRunError) -> Diagnostic:
+        where = source_named_in(str(error), self._model.graph)
         return Diagnostic(f"the graph does not {verb} on the CPU: {error}", where)
-
-
-class RunError(ConversionError):
-    """A network failed on its inputs, as it may when rounding changes a size or an index."""
-
-
-def _ort_value(array: Array, element: int) -> onnxruntime.OrtValue:
-    if array.dtype.isbuiltin == 1:
-        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
-    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element)

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from ... import progress
+from ...checks.metrics import sample_count
 from ...checks.references import Reference, ReferenceWriter, load_references
 from ...config import Config
 from ...config.profile import Profile
 from ...data import batches
 from ...graph.arrays import Array, Feed
-from .emulate import Runner
+from ...graph.files import Document
+from .emulate import Emulator
 
 _HELD_OUT_EVERY = 4
-
-
-def sample_count(feed: Feed) -> int:
-    return next((len(value) for value in feed.values() if value.ndim > 1), 1)
 
 
 def rows_of(profile: Profile, feed: Feed, chosen: Array) -> Feed | None:
@@ -48,23 +47,55 @@ def divided(config: Config) -> Iterator[tuple[bool, Feed]]:
     for feed in first_samples(config.profile, batches(config), config.calibration.samples):
         count = sample_count(feed)
         out = np.arange(seen + 1, seen + count + 1) % _HELD_OUT_EVERY == 0
-        parts = [rows_of(config.profile, feed, rows) if out.any() else None for rows in (~out, out)]
-        if parts[0] is not None and parts[1] is not None and not out.all():
-            yield False, parts[0]
-            yield True, parts[1]
-            held += sample_count(parts[1])
+        kept = held_out = None
+        if out.any() and not out.all():
+            kept, held_out = rows_of(config.profile, feed, ~out), rows_of(config.profile, feed, out)
+        if kept and held_out:
+            yield False, kept
+            yield True, held_out
+            held += sample_count(held_out)
+        elif seen > 0 and (held + count / 2) * _HELD_OUT_EVERY < seen + count:
+            # A batch that cannot be split is held out whole, when that comes nearer to the share.
+            yield True, feed
+            held += count
         else:
-            whole = seen > 0 and (held + count / 2) * _HELD_OUT_EVERY < seen + count
-            held += count * whole
-            yield whole, feed
+            yield False, feed
         seen += count
 
 
-def with_outputs(runner: Runner, feeds: Iterable[Feed], profile: Profile, path: Path) -> list[Reference]:
-    """The feeds with the runner's outputs, kept on disk."""
+def calibration_feeds(config: Config) -> Iterator[Feed]:
+    return (feed for held, feed in divided(config) if not held)
+
+
+@dataclass
+class DataSplit:
+    calibration_count: int = 0
+    held_out_count: int = 0
+    held_out: list[Reference] = field(default_factory=list)
+
+
+def split_data(exact: Document, config: Config, path: Path) -> DataSplit:
+    """Reads `data` once. The held-out samples go to `path`, with the graph's outputs."""
+    split = DataSplit()
+
+    def held_out() -> Iterator[Feed]:
+        for held, feed in divided(config):
+            if held:
+                split.held_out_count += sample_count(feed)
+                yield feed
+            else:
+                split.calibration_count += sample_count(feed)
+
+    split.held_out = with_outputs(exact, held_out(), config.profile, path)
+    return split
+
+
+def with_outputs(exact: Document, feeds: Iterable[Feed], profile: Profile, path: Path) -> list[Reference]:
+    """The feeds with the graph's outputs, kept on disk."""
+    emulator = Emulator(exact)
     with ReferenceWriter(path) as writer:
         for index, feed in enumerate(feeds):
             progress.note(f"running fp32 on batch {index + 1}")
             sizes = profile.sizes_of({name: value.shape for name, value in feed.items()}) or {}
-            writer.add(sizes, "data", feed, runner.run(feed))
+            writer.add(sizes, "data", feed, emulator.run(feed))
     return load_references(path)

@@ -15,6 +15,10 @@ def fold_into_convolution(node: Node, op: Builder) -> Replacement:
 
         BatchNormalization(Conv(x, w, b))  ->  Conv(x, w', b')
     """
+    return folded(node, op, copy_shared_weights=False)
+
+
+def folded(node: Node, op: Builder, copy_shared_weights: bool) -> Value | None:
     x, operand = node.inputs[:2]
     if node.op in ("Mul", "Add") and x.is_constant:
         x, operand = operand, x
@@ -27,7 +31,7 @@ def fold_into_convolution(node: Node, op: Builder) -> Replacement:
     scale, shift = affine
     weights = conv.inputs[1]
     if (scale != 1).any():
-        if len(weights.users) > 1:
+        if len(weights.users) > 1 and not copy_shared_weights:
             return None
         weights = op.constant(_scaled(np.asarray(weights.const), scale.astype(np.float32), conv))
         weights.name = conv.inputs[1].name

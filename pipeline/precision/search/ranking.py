@@ -12,22 +12,22 @@ _RETURNS = 8
 """How many of the moved groups are tried back in low precision."""
 
 
-def ranked(names: Sequence[str], damage: Callable[[Group], float], trials: int) -> dict[Group, float]:
-    """Groups of neighbours, the most harmful first. With too few trials for all, the worst groups are split most."""
+def ranked(names: Sequence[str], measure: Callable[[Group], float], trials: int) -> dict[Group, float]:
+    """Groups of neighbours, the most sensitive first. With too few trials for all, the worst groups are split most."""
     count = len(names) if len(names) <= trials else _FIRST_GROUPS
-    harm: dict[Group, float] = {}
+    found: dict[Group, float] = {}
     waiting = [tuple(names[len(names) * i // count : len(names) * (i + 1) // count]) for i in range(count)]
     for trial in range(max(trials, count)):
         if not waiting:
-            worst = max((group for group in harm if group[1:]), key=harm.__getitem__, default=None)
+            worst = max((group for group in found if len(group) > 1), key=found.__getitem__, default=None)
             if worst is None or trial + 2 > trials:
                 break
-            del harm[worst]
+            del found[worst]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
         progress.note(f"ranking layers by sensitivity, trial {trial + 1} of at most {min(trials, len(names))}")
         group = waiting.pop(0)
-        harm[group] = damage(group)
-    return dict(sorted(harm.items(), key=lambda item: -item[1]))
+        found[group] = measure(group)
+    return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
 def fewest(groups: Sequence[Group], meets: Callable[[frozenset[str]], bool]) -> frozenset[str] | None:
@@ -51,7 +51,7 @@ def fewest(groups: Sequence[Group], meets: Callable[[frozenset[str]], bool]) -> 
         failing, enough = (failing, middle) if tried(groups[:middle]) else (middle, enough)
     moved = list(groups[:enough])
     # The ranking came from few samples and from each group alone, so the last move may have made earlier ones idle.
-    for group in moved[-2::-1][:_RETURNS]:
+    for group in list(reversed(moved[:-1]))[:_RETURNS]:
         if tried(rest := [other for other in moved if other != group]):
             moved = rest
     return frozenset(name for group in moved for name in group)

@@ -1,4 +1,4 @@
-"""The kinds of ONNX operator that matter to precision."""
+"""Kinds of ONNX operator, by what they do to the values that they read."""
 
 from __future__ import annotations
 

@@ -1,0 +1,51 @@
+"""What a graph's outputs are held to at one precision."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..config import Precision
+from ..config.verify_section import VerifySettings
+from ..errors import Diagnostic, InputError
+from ..graph.files import Document
+from ..graph.floats import is_floating
+from ..graph.ir import Value
+from ..graph.operators import LAYERS, RESHAPES
+from . import padding, sets
+from .tolerances import Levels, levels
+
+
+@dataclass(frozen=True)
+class Criteria:
+    precision: Precision
+    settings: VerifySettings
+    selected: dict[str, str]
+    """The outputs that are compared as sets, each with the key of its group."""
+    mask: str
+    class_scores: frozenset[str] = frozenset()
+    """The outputs that are held to a stricter cosine."""
+
+    @classmethod
+    def of(cls, document: Document, precision: Precision, settings: VerifySettings) -> Criteria:
+        outputs = {value.name: value for value in document.graph.outputs}
+        for name in getattr(settings.tolerance.get(precision), "outputs", ()):
+            if name not in outputs:
+                message = f"`verify.tolerance.{precision}.outputs` names `{name}`, which is not an output"
+                raise InputError(Diagnostic(message, help=f"the outputs are {', '.join(outputs)}"))
+        selected = {} if precision == "fp32" else sets.selected_outputs(document.graph)
+        scores = [name for name, value in outputs.items() if precision == "int8" and _is_class_scores(value)]
+        return cls(precision, settings, selected, document.metadata.get(padding.METADATA_KEY, ""), frozenset(scores))
+
+    def levels(self, output: str) -> dict[str, Levels]:
+        return levels(self.precision, self.settings, output, output in self.class_scores)
+
+
+def _is_class_scores(output: Value) -> bool:
+    """Whether this is [batch, classes], straight from a layer."""
+    value = output
+    while node := value.made_by(*RESHAPES, "Add", "Cast", "Softmax", "LogSoftmax", "Sigmoid"):
+        varying = [operand for operand in node.inputs if is_floating(operand) and not operand.is_constant]
+        if len(varying) != 1:
+            return False
+        value = varying[0]
+    return value.made_by(*LAYERS) is not None and len(output.facts.shape or ()) == 2

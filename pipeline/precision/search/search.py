@@ -1,0 +1,157 @@
+"""Moves the fewest nodes up in precision that meet the goal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+from ...checks.metrics import sample_count
+from ...errors import ConversionError, Diagnostic
+from ...graph.arrays import Feed
+from ...graph.ir import Body
+from ...graph.operators import EXACT, HEAVY
+from ...graph.passes import copy_document
+from ..int8.quantize import quantise
+from ..measure import samples
+from ..measure.emulate import Emulator
+from ..measure.share import layer_sizes, multiplications
+from ..plan import Choice, Plan
+from .goal import Accuracy, Goal
+from .ranking import Group, fewest, ranked
+
+_RANKING_MULTIPLICATIONS = 2e12
+"""The work that ranking may take. It is counted and not timed, so that the result is the same on every machine."""
+_RANKING_SAMPLES = 8
+_FEWEST_TRIALS, _MOST_TRIALS = 24, 128
+_SPARE_WEIGHTS = 0.15
+"""The share of the weights that may be moved up for the sake of class scores."""
+
+
+class Search:
+    def __init__(self, plan: Plan, goal: Goal, scratch: Path) -> None:
+        self.plan, self.scratch = plan, scratch
+        self.goal, self.strict_goal = goal.without_class_scores(), goal
+        self.config, self.settings = plan.config, plan.config.calibration
+        self.nodes, self.layers = list(plan.exact.graph.walk()), plan.layers
+        self._tried: dict[Choice, Accuracy] = {}
+
+    def accuracy(self, choice: Choice) -> Accuracy:
+        if choice not in self._tried:
+            self._tried[choice] = self.goal.accuracy(self.plan.typed(choice))
+        return self._tried[choice]
+
+    def _meets_goal(self, choice: Choice) -> bool:
+        return not self.accuracy(choice).misses
+
+    def _meets_strict_goal(self, choice: Choice) -> bool:
+        accuracy = self.strict_goal.accuracy(self.plan.typed(choice))
+        if not accuracy.misses:
+            self._tried[choice] = accuracy
+        return not accuracy.misses
+
+    def choose(self) -> Choice:
+        choice, target = Choice(), self.settings.target
+        if self.settings.search and not self._meets_goal(choice):
+            choice = Choice(to_half=frozenset(self._movable(self.layers)))
+            if not self._meets_goal(choice):
+                choice = self._search_halves(choice)
+            if self.layers and self._meets_goal(choice):
+                choice = self._search_layers(choice)
+        if target and not self._meets_goal(choice):
+            raise self._unreachable(self.accuracy(choice).misses)
+        has_class_scores = bool(self.strict_goal.criteria.class_scores)
+        if has_class_scores and self.settings.search and not target and not self._meets_strict_goal(choice):
+            choice = self._search_for_class_scores(choice)
+        return choice
+
+    def _movable(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self.plan.pinned]
+
+    def _search_halves(self, start: Choice) -> Choice:
+        low = self.plan.low()
+        # A node that only moves values follows its neighbours.
+        names = self._movable(node.name for node in self.nodes if node.name in low and node.op not in EXACT)
+        groups = list(self._ranked(names, self.plan.retyper.retype))
+        # The last group is never moved, and without a layer in it no 16-bit node would be left.
+        heavy = {node.name for node in self.nodes if node.op in HEAVY}
+        last = next((group for group in reversed(groups) if heavy.intersection(group)), None)
+        groups.sort(key=lambda group: group == last)
+        moved = fewest(groups, lambda names: self._meets_goal(replace(start, to_fp32=names)))
+        if self.settings.target:
+            # A stated target that only pure fp32 meets is out of reach, so one group is left to say by how much.
+            return replace(start, to_fp32=moved or frozenset(chain(*groups[:-1])))
+        choice = replace(start, to_fp32=moved or frozenset(chain(*groups)))
+        # Where the config pins the culprit, moving all the others gains nothing.
+        return choice if self._meets_goal(choice) else start
+
+    @cached_property
+    def _layer_sensitivity(self) -> dict[Group, float]:
+        everything, calibration = {node.name for node in self.nodes}, self.plan.calibration
+        return self._ranked(self._movable(self.layers), lambda graph, g: quantise(graph, calibration, g, everything))
+
+    def _search_layers(self, start: Choice) -> Choice:
+        if start.to_fp32 and self._meets_goal(replace(start, to_half=frozenset())):
+            return replace(start, to_half=frozenset())
+        groups = [group for group in self._layer_sensitivity if not start.to_fp32.issuperset(group)]
+        moved = fewest(groups, lambda names: self._meets_goal(replace(start, to_half=names)))
+        if moved is None and self.settings.target and self._movable(self.layers) == self.layers:
+            moved = frozenset(chain(*groups[:-1]))
+        return start if moved is None else replace(start, to_half=moved)
+
+    def _search_for_class_scores(self, start: Choice) -> Choice:
+        """Moves up the most sensitive layers, as long as they hold few of the weights."""
+        sizes = {name: self.plan.calibration.weights[name].values.size for name in self.layers}
+        room = _SPARE_WEIGHTS * sum(sizes.values()) - sum(sizes.get(name, 0) for name in start.to_half | start.to_fp32)
+        if room <= 0:
+            return start
+        sensitivity, groups = self._layer_sensitivity, []
+        for group in sensitivity:
+            if start.to_half.isdisjoint(group) and (size := sum(sizes[name] for name in group)) <= room:
+                groups.append(group)
+                room -= size
+
+        def moving(names: Iterable[str]) -> Choice:
+            return replace(start, to_half=start.to_half.union(names))
+
+        # `fewest` never moves the last group, and here all of them may go.
+        moved = fewest([*groups, ()], lambda names: self._meets_strict_goal(moving(names)))
+        if not moved and groups:
+            # Where the level cannot be reached, the layers of more than average sensitivity are still worth their cost.
+            average = sum(sensitivity.values()) / len(sensitivity)
+            moved = frozenset(name for group in groups if sensitivity[group] > average for name in group)
+        choice = moving(moved or ())
+        return choice if self._meets_goal(choice) else start
+
+    def _ranked(self, names: Sequence[str], lower: Callable[[Body, Group], object]) -> dict[Group, float]:
+        """The sensitivity of groups of these nodes, each measured with only that group lowered."""
+        exact, profile = self.plan.exact, self.config.profile
+        first = next(samples.first_samples(profile, self._ranking_feeds(), 1))
+        work = multiplications(exact.graph, Emulator(exact, layer_sizes(exact.graph)).measure(first)[1]).total()
+        runs = _RANKING_MULTIPLICATIONS / max(work, 1)
+        trials = min(max(int(runs), _FEWEST_TRIALS), _MOST_TRIALS)
+        runs_per_trial = max(int(runs / max(min(trials, len(names)), 1)), 1)
+        count = min(runs_per_trial * sample_count(first), _RANKING_SAMPLES)
+        feeds = samples.first_samples(profile, self._ranking_feeds(), count)
+        references = samples.with_outputs(exact, feeds, profile, self.scratch / "ranking.npz")
+
+        def sensitivity(group: Group) -> float:
+            variant = copy_document(exact)
+            lower(variant.graph, group)
+            return self.goal.loss(variant, references)
+
+        return ranked(names, sensitivity, trials)
+
+    def _ranking_feeds(self) -> Iterable[Feed]:
+        """Calibration samples where there are any, so that the held-out ones stay a fair judge."""
+        if self.config.data:
+            return samples.calibration_feeds(self.config)
+        return (reference.inputs() for reference in self.goal.held_out)
+
+    def _unreachable(self, misses: Sequence[str]) -> ConversionError:
+        how = "at best" if self.settings.search else "with `search: false`"
+        message = f"the accuracy target is out of reach in {self.goal.criteria.precision}: {how}, {misses[0]}"
+        advice = "ask for less, or choose a higher precision"
+        return ConversionError(Diagnostic(message, self.config.where("calibration", "target"), (*misses[1:],), advice))
