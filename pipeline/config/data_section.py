@@ -15,9 +15,10 @@ _PREPROCESSING = ("resize", "crop", "letterbox", "interpolation", "channels", "s
 
 
 def _image_size(value: Any) -> Any:
-    if isinstance(value, str):
-        value = re.split(r"\s*[xX×,]\s*", value.strip())
-    return [value] if isinstance(value, int) else value
+    """`480x640` arrives as a list of one word."""
+    if isinstance(value, (list, tuple)) and len(value) == 1 and isinstance(value[0], str):
+        return re.split(r"\s*[xX×,]\s*", value[0].strip())
+    return value
 
 
 def _by_input(value: Any) -> Any:

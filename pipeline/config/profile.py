@@ -78,8 +78,8 @@ class TensorSpec:
     shape: tuple[int | str, ...]
     dtype: str = "float32"
     """A NumPy name."""
-    range: tuple[float, float] | None = None
-    """Bounds of the random probe values, for an input."""
+    range: tuple[int | float, int | float] | None = None
+    """Bounds of the random probe values, for an input. Whole numbers stay so in the manifest, or its digests change."""
 
     def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(int(evaluate(size, sizes)) for size in self.shape)

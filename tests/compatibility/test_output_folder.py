@@ -47,10 +47,7 @@ def remove(repo, *patterns):
             file.unlink()
 
 
-WHOLE_RANGE = pytest.mark.xfail(strict=True, reason="a `range` of whole numbers comes back from the manifest as floats")
-
-
-@pytest.mark.parametrize("target", [pytest.param("build/model", marks=WHOLE_RANGE), "model.yaml"])
+@pytest.mark.parametrize("target", ["build/model", "model.yaml"])
 def test_it_verifies(old, target):
     passed, made = outcome(old, "verify", target)
     assert passed >= CHECKS and not made

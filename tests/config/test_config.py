@@ -112,6 +112,11 @@ def test_a_shape_alone(tmp_path, typed):
     assert read(tmp_path, f"model: m.onnx\ninputs:\n  x: {typed}").profile.inputs[0].shape == (1, 3, 224, 224)
 
 
+@pytest.mark.parametrize(("typed", "size"), [("480x640", (480, 640)), ("[480, 640]", (480, 640)), ("256", (256,))])
+def test_an_image_size(tmp_path, typed, size):
+    assert read(tmp_path, CONFIG.replace("samples.npz", f"{{images: a, resize: {typed}}}")).data.resize == size
+
+
 @pytest.mark.parametrize("name", ["1.10", "007", "2024-01-02", "no"])
 def test_a_name_stays_as_typed(tmp_path, name):
     assert read(tmp_path, CONFIG.replace("detector", name)).name == name
