@@ -68,13 +68,13 @@ def build_engine(
         plan = _build(parsed, profile, settings, folder)
     inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
     progress.note(f"checking the profile of the {precision} engine")
-    errors = parsed.sources.explain("TensorRT cannot run every declared size", inconsistent)
+    errors = parsed.lines.explain("TensorRT cannot run every declared size", inconsistent)
     check = check_shapes(parsed, precision, profile, load_references(references), errors)
     if plan is None:
         raise ConversionError(*_failures(parsed, log, check.errors))
     engine.write_bytes(plan)
     remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
-    warnings = parsed.sources.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
+    warnings = parsed.lines.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
     kernels = _count_kernels(log) if backend.name == trt.RTX else None
     runtime = runtime_of(backend, settings)
     return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs)
@@ -108,7 +108,7 @@ def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Pa
 
 def _failures(parsed: Parsed, log: trt.Log, profile_errors: tuple[Diagnostic, ...]) -> list[Diagnostic]:
     lead = f"{parsed.backend} cannot build the engine"
-    failures = parsed.sources.explain(lead, log.errors) or [Diagnostic(lead, notes=tuple(tidy_all(log.warnings)))]
+    failures = parsed.lines.explain(lead, log.errors) or [Diagnostic(lead, notes=tuple(tidy_all(log.warnings)))]
     # The profile check tells a size that cannot run more plainly, and at every size.
     return [
         *profile_errors,

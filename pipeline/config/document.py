@@ -43,7 +43,7 @@ codecs.register_error(_AS_WINDOWS_1252, _as_windows_1252)
 
 
 @dataclass
-class Document:
+class YamlDocument:
     file: str
     text: list[str]
     value: Any = None
@@ -60,9 +60,9 @@ class Document:
         return next((self.at(line) for line in found if line), None)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> YamlDocument:
     text = _read_text(path)
-    document = Document(path.name, text.split("\n"))
+    document = YamlDocument(path.name, text.split("\n"))
     values = _Values(document)
     try:
         for root in yaml.compose_all(text, _Composer):
@@ -92,7 +92,7 @@ def _read_text(path: Path) -> str:
     return text.translate({0xA0: " ", 0x200B: None, 0xFEFF: None}).rstrip("\x1a")
 
 
-def _syntax_error(document: Document, error: yaml.YAMLError) -> Diagnostic:
+def _syntax_error(document: YamlDocument, error: yaml.YAMLError) -> Diagnostic:
     problem = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be read")
     opened, mark = getattr(error, "context_mark", None), getattr(error, "problem_mark", None)
     unclosed = opened and re.search("flow|quoted|simple key", getattr(error, "context", None) or "")
@@ -155,7 +155,7 @@ class _Composer(yaml.composer.Composer, getattr(yaml, "CBaseLoader", yaml.BaseLo
 class _Values:
     """Turns nodes into plain values, and enters each one's line in the document."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: YamlDocument) -> None:
         self._document = document
         self._count = 0
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from ..errors import Diagnostic
 from .base import alternatives, nearest
-from .document import Document, Keys
+from .document import Keys, YamlDocument
 from .top_level import ConfigFile
 
 # What other tools call our keys.
@@ -36,7 +36,7 @@ _EXPECTED = {
 }
 
 
-def diagnose(error: ValidationError, document: Document) -> list[Diagnostic]:
+def diagnose(error: ValidationError, document: YamlDocument) -> list[Diagnostic]:
     found: dict[Keys, Diagnostic] = {}
     suggested: set[Keys] = set()
     details = sorted(error.errors(include_url=False), key=lambda detail: detail["type"] == "missing")
@@ -86,7 +86,7 @@ def sections(section: type[BaseModel] = ConfigFile, path: str = "") -> Iterator[
                 yield from sections(inner, f"{path}{name}.NAME." if named else f"{path}{name}.")
 
 
-def _unknown_key(keys: Keys, owner: type[BaseModel], document: Document) -> tuple[Diagnostic, str]:
+def _unknown_key(keys: Keys, owner: type[BaseModel], document: YamlDocument) -> tuple[Diagnostic, str]:
     key, valid, where = keys[-1], list(owner.model_fields), document.where(*keys)
     synonym = _SYNONYMS.get(key.lower())
     meant = synonym if synonym in valid else nearest(key.partition(":")[0], valid)
@@ -106,7 +106,7 @@ def _unknown_key(keys: Keys, owner: type[BaseModel], document: Document) -> tupl
     return Diagnostic(f"unknown key `{key[:80]}`{inside}", where, notes, advice), meant or ""
 
 
-def _wrong_value(keys: Keys, detail: Mapping[str, Any], document: Document) -> Diagnostic:
+def _wrong_value(keys: Keys, detail: Mapping[str, Any], document: YamlDocument) -> Diagnostic:
     kind, given, where = detail["type"], detail["input"], document.where(*keys)
     subject = f"`{'.'.join(keys)}`" if keys else "the config"
     if kind == "missing":

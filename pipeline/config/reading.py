@@ -17,7 +17,7 @@ from .base import Precision, Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
 from .data_section import DataSettings
-from .document import Document, read_document
+from .document import YamlDocument, read_document
 from .export_section import ExportSettings
 from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
@@ -49,12 +49,12 @@ class Config:
     calibration: CalibrationSettings
     verify: VerifySettings
     warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
-    document: Document = field(default_factory=lambda: Document("", []), compare=False, repr=False)
+    document: YamlDocument = field(default_factory=lambda: YamlDocument("", []), compare=False, repr=False)
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any], folder: str | Path = ".", name: str = "model") -> Config:
         """The config that a file with these keys would give. `model` may be left out."""
-        return _checked(Document("", [], dict(mapping)), Path(folder), name, needs_model=False)
+        return _checked(YamlDocument("", [], dict(mapping)), Path(folder), name, needs_model=False)
 
     def where(self, *keys: str | int) -> SourceLine | None:
         """The line of a key, as in `where("model", "weights")`, or of the nearest key above it."""
@@ -80,7 +80,7 @@ def load_config(path: str | Path, needs_model: bool = True) -> Config:
     return _checked(document, path.parent, path.stem, needs_model)
 
 
-def _checked(document: Document, folder: Path, default_name: str, needs_model: bool) -> Config:
+def _checked(document: YamlDocument, folder: Path, default_name: str, needs_model: bool) -> Config:
     raw = {key: value for key, value in document.value.items() if key != "$schema"}
     declared = [str(name) for name in raw["dims"]] if isinstance(raw.get("dims"), dict) else []
     context = {"dims": declared[:64]}
@@ -123,7 +123,7 @@ def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) ->
     return sound
 
 
-def _other_mistakes(document: Document, name: str, needs_model: bool) -> Iterator[Diagnostic]:
+def _other_mistakes(document: YamlDocument, name: str, needs_model: bool) -> Iterator[Diagnostic]:
     if re.search(r"[/\\\x00-\x1f\x7f-\x9f]|^\.*$", name) or len(name.encode(errors="replace")) > 128:
         advice = "set `name` to a short word with no slash"
         yield Diagnostic(f"{name[:80]!r} cannot be the stem of a file name", document.where("name"), help=advice)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 
 from ..errors import Diagnostic
 from .base import nearest
-from .document import Document
+from .document import YamlDocument
 from .inputs_section import MAX_ELEMENTS, DimSettings, InputSettings
 from .profile import Dim, Profile, TensorSpec, describe, evaluate, names_in
 
@@ -22,7 +22,7 @@ def make_profile(inputs: Mapping[str, InputSettings], dims: Mapping[str, DimSett
     return Profile(specs, {name: entry.as_dim() for name, entry in dims.items() if name in used})
 
 
-def profile_mistakes(profile: Profile, declared: list[str], document: Document) -> Iterator[Diagnostic]:
+def profile_mistakes(profile: Profile, declared: list[str], document: YamlDocument) -> Iterator[Diagnostic]:
     """`declared` also holds the dimensions whose own entries were wrong, which need no second message."""
     for name in declared:
         if not name.isidentifier() or keyword.iskeyword(name):

@@ -17,7 +17,7 @@ class BadData(Exception):
         self.message, self.advice = message, advice
 
 
-class Rows(Protocol):
+class RowSource(Protocol):
     """An array, or something on disk that gives a few of its rows at a time."""
 
     @property
@@ -36,7 +36,7 @@ def allowed_sizes(size: int | str, profile: Profile) -> Sequence[int]:
     return sorted({evaluate(size, profile.corner(corner)) for corner in ("min", "opt", "max")})
 
 
-def calls(arrays: Mapping[str, Rows], profile: Profile, source: str, allow_nan: bool = False) -> Iterator[Feed]:
+def calls(arrays: Mapping[str, RowSource], profile: Profile, source: str, allow_nan: bool = False) -> Iterator[Feed]:
     """One call where the arrays are exactly that, else as many as their first axes hold."""
     for rows in _selections({name: array.shape for name, array in arrays.items()}, profile, source):
         feed = {spec.name: np.asarray(arrays[spec.name][rows.get(spec.name, ...)]) for spec in profile.inputs}
@@ -99,14 +99,14 @@ def row_slices(count: int, axis: int | str, profile: Profile, source: str) -> It
 def declared_shape(spec: TensorSpec, profile: Profile) -> str:
     names = {name for size in spec.shape for name in names_in(size)}
     ranges = [
-        f"{name} from {dim.min} to {dim.max}" + f" in steps of {dim.step}" * (dim.step > 1)
+        f"{name} from {dim.min} to {dim.max}" + (f" in steps of {dim.step}" if dim.step > 1 else "")
         for name, dim in profile.dims.items()
         if name in names
     ]
-    return f"[{', '.join(map(str, spec.shape))}]" + f" with {', '.join(ranges)}" * bool(ranges)
+    return f"[{', '.join(map(str, spec.shape))}]" + (f" with {', '.join(ranges)}" if ranges else "")
 
 
-def _misfit(arrays: Mapping[str, Rows], feed: Feed, profile: Profile, source: str) -> BadData:
+def _misfit(arrays: Mapping[str, RowSource], feed: Feed, profile: Profile, source: str) -> BadData:
     def fits(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
         return Profile((spec,), profile.dims).sizes_of({spec.name: shape}) is not None
 

@@ -30,7 +30,7 @@ def image_batches(config: Config) -> Iterator[Feed]:
     assert config.data
     profile = config.profile
     files = _by_input(image_files(config), profile)
-    readers = [_Reader.of(spec, profile, config.data) for spec in profile.inputs]
+    readers = [_ImageReader.of(spec, profile, config.data) for spec in profile.inputs]
     first = profile.inputs[0]
     order = _across_folders(files[first.name])
     batch_axis = first.shape[0] if len(first.shape) == 4 else 1
@@ -68,7 +68,7 @@ def _across_folders(paths: list[Path]) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Reader:
+class _ImageReader:
     spec: TensorSpec
     profile: Profile
     settings: DataSettings
@@ -76,7 +76,7 @@ class _Reader:
     channels_first: bool
 
     @classmethod
-    def of(cls, spec: TensorSpec, profile: Profile, settings: DataSettings) -> _Reader:
+    def of(cls, spec: TensorSpec, profile: Profile, settings: DataSettings) -> _ImageReader:
         axes = [axis for axis in (-3, -1) if len(spec.shape) in (3, 4) and spec.shape[axis] in _MODES]
         if not axes:
             raise BadData(

@@ -28,7 +28,7 @@ def tidy_all(messages: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, map(tidy, messages))))
 
 
-class Sources:
+class NodeLines:
     """The source line of each node of a graph, which is read only once something has to be explained."""
 
     def __init__(self, graph: Path) -> None:

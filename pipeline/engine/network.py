@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConversionError, Diagnostic, InputError
-from .messages import Sources, tidy, tidy_all
+from .messages import NodeLines, tidy, tidy_all
 from .trt import Backend, Log, bind_polygraphy, listening
 
 _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
@@ -19,7 +19,7 @@ _DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 class Parsed:
     backend: Backend
     graph: Path
-    sources: Sources
+    lines: NodeLines
     builder: Any
     network: Any
     parser: Any
@@ -64,7 +64,7 @@ def parse(backend: Backend, graph: Path, part: bytes | None = None) -> Parsed:
         builder, network = create_network(strongly_typed=True)
         # Polygraphy's own loader drops the parser when it fails, and with it the list of errors.
         parser = backend.api.OnnxParser(network, backend.logger)
-        parsed = Parsed(backend, graph, Sources(graph), builder, network, parser)
+        parsed = Parsed(backend, graph, NodeLines(graph), builder, network, parser)
         succeeded = parser.parse(part, str(graph)) if part else parser.parse_from_file(str(graph))
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     if succeeded and not errors and network.num_outputs:
@@ -79,7 +79,7 @@ def _rejection(parsed: Parsed, error: Any, log: Log) -> Diagnostic:
     name, operator, reason = error.node_name(), error.node_operator(), tidy(error.desc())
     if reason in ("", "false") or "lugin" in reason:
         reason = "it has no layer or plugin for this operator"
-    where = parsed.sources.of_name(name) or parsed.sources.first_in(reason, "" if name else log.last_node)
+    where = parsed.lines.of_name(name) or parsed.lines.first_in(reason, "" if name else log.last_node)
     subject = f"{operator} node {name!r}" if name else operator or "the graph"
     return Diagnostic(
         f"{parsed.backend} rejects {subject}: {reason}",

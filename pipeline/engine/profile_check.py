@@ -81,7 +81,7 @@ def check_shapes(
         return Check("profile", precision, "failed", errors[0].message, figures, tuple(errors))
     if not compared:
         return Check("profile", precision, "not_run", "TensorRT can tell these shapes only by running", figures)
-    summary = f"shapes agree at {compared} size{'s' * (compared != 1)}"
+    summary = "shapes agree at 1 size" if compared == 1 else f"shapes agree at {compared} sizes"
     summary += f", and are consistent at {consistent} more" if consistent else ""
     return Check("profile", precision, "passed", summary, figures, warnings=tuple(warnings))
 
@@ -119,7 +119,7 @@ def _first_failing_line(parsed: Parsed) -> SourceLine | None:
     with trt.listening():
         for layer in parsed.network:
             fails = any(_shape(layer.get_output(index)) is None for index in range(layer.num_outputs))
-            if fails and (where := parsed.sources.first_in(layer.metadata, f"{layer.name}:")):
+            if fails and (where := parsed.lines.first_in(layer.metadata, f"{layer.name}:")):
                 return where
     return None
 
@@ -133,7 +133,7 @@ def _problems(parsed: Parsed, analysis: _Analysis, reference: Reference) -> list
             problems.append(Diagnostic(f"the engine has no output {name!r}"))
         elif not shapes_agree(analysis.shapes[name], wanted):
             message = f"TensorRT gives output {name!r} the shape {list(analysis.shapes[name])}, not {list(wanted)}"
-            problems.append(Diagnostic(message, parsed.sources.of_name(name), help=_BAKED))
+            problems.append(Diagnostic(message, parsed.lines.of_name(name), help=_BAKED))
     return problems
 
 

@@ -14,7 +14,7 @@ from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
 from ..progress import listening
 from ..report.result import Step
-from ..store.dependencies import Sources
+from ..store.dependencies import Dependencies
 from ..store.manifest import Manifest, Record
 from ..store.output_folder import OutputFolder
 from ..store.settings import anchors_of
@@ -43,7 +43,7 @@ class Options:
 class Job:
     def __init__(self, config: Config, output: OutputFolder, manifest: Manifest, options: Options) -> None:
         self.config, self.output, self.manifest, self.options = config, output, manifest, options
-        self.sources = Sources(config.folder, output.path, anchors_of(config), output.digests)
+        self.dependencies = Dependencies(config.folder, output.path, anchors_of(config), output.digests)
         self.has_model = bool(config.model.factory or config.model.file or options.module is not None)
         """False when the command was given the output folder in place of the config."""
         self.steps: dict[str, Step] = {}
@@ -103,7 +103,7 @@ class Job:
             now = stage.settings_digests(self.config)
             yield from (f"`{name}` in the config" for name in now if now[name] != record.key.settings.get(name))
         if self.has_model:
-            yield from self.sources.changed(record.sources)
+            yield from self.dependencies.changed(record.sources)
 
 
 def _without_folders(value: Any, folders: list[Path]) -> Any:

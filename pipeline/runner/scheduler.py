@@ -113,7 +113,7 @@ def _run(job: Job, stage: Stage, key: Key, later: Sequence[Stage]) -> None:
         outcome = _outcome_of(job, stage)
         made = [job.output.staging / file for file in sorted(job.output.staged() - before)]
         artifacts = {path.name: Artifact(job.output.digests.file(path), path.stat().st_size) for path in made}
-        sources = job.sources.record(outcome.observed) if outcome.observed else {"a live module": UNKNOWN}
+        sources = job.dependencies.record(outcome.observed) if outcome.observed else {"a live module": UNKNOWN}
         _accept(job, stage, Record(key, sources, artifacts, outcome.checks, outcome.details, outcome.warnings))
         job.stop_if_failed()
 

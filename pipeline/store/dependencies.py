@@ -66,7 +66,7 @@ def is_watched(path: str, folder: Path) -> bool:
     return not (is_system or is_cache or os.path.basename(path) in _PRIVATE_FILES)
 
 
-class Sources:
+class Dependencies:
     """A name is a path from the config's folder or from an anchor, with a last `/` for a listing; or `package NAME`."""
 
     def __init__(self, folder: Path, output: Path, anchors: Mapping[str, Path], digests: Digests) -> None:

@@ -13,7 +13,7 @@ from ..checks.probes import random_feed
 from ..checks.references import load_references, with_values
 from ..config.profile import CORNERS, Corner, Sizes, describe
 from ..engine.gpu import find_gpu, why_no_gpu
-from ..engine.messages import Sources
+from ..engine.messages import NodeLines
 from ..engine.runtime import open_session
 from ..engine.session import Session
 from ..engine.timing import Latency, as_cuda_graph, measure
@@ -29,7 +29,7 @@ _LINES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Call:
+class Workload:
     corner: Corner
     sizes: Sizes
     feed: Feed
@@ -94,55 +94,59 @@ def bench(
         remedy = "copy the output folder to a machine that has one, and run `pth2trt bench` on it there"
         raise MachineError(Diagnostic(f"timing an engine needs a GPU, and {why_no_gpu()}", help=remedy))
     chosen = list(precisions or manifest.engine_precisions or [manifest.engine(folder).precision])
-    calls, by_line = _calls(folder, manifest), {}
+    workloads, by_line = _workloads(folder, manifest), {}
     timings: list[Timing] = []
     for precision in chosen:
         session = open_session(folder, manifest, precision, tuned=True)
-        for call in calls:
-            progress.note(f"timing the {precision} engine at {describe(call.sizes)}")
-            timings += _time_engine(session, precision, call, seconds)
+        for workload in workloads:
+            progress.note(f"timing the {precision} engine at {describe(workload.sizes)}")
+            timings += _time_engine(session, precision, workload, seconds)
         if layers:
-            _bind(session, next(call for call in calls if call.corner == "opt"))
-            by_line[precision] = time_lines(session, Sources(folder / manifest.graph_file(precision)))
+            _bind(session, next(workload for workload in workloads if workload.corner == "opt"))
+            by_line[precision] = time_lines(session, NodeLines(folder / manifest.graph_file(precision)))
         runtime = str(session.backend)
         session.close()
         del session
-    peer, warnings = _time_pytorch(config, chosen, calls, seconds)
+    peer, warnings = _time_pytorch(config, chosen, workloads, seconds)
     return BenchResult(str(gpu), runtime, (*timings, *peer), by_line, warnings)
 
 
-def _calls(folder: Path, manifest: Manifest) -> list[Call]:
+def _workloads(folder: Path, manifest: Manifest) -> list[Workload]:
     """Real data is used where it fits, since a detector's time depends on what it finds."""
     stored = [r for r in with_values(load_references(folder / manifest.references_file)) if r.origin != "stress"]
     stored.sort(key=lambda reference: reference.origin != "data")
-    profile, calls = manifest.profile, []
+    profile, workloads = manifest.profile, []
     for corner in CORNERS:
         sizes = profile.corner(corner)
         if corner == "opt" or sizes != profile.corner("opt"):
             reference = next((reference for reference in stored if reference.sizes == sizes), None)
-            calls.append(Call(corner, sizes, reference.inputs() if reference else random_feed(profile, sizes)))
-    return calls
+            workloads.append(Workload(corner, sizes, reference.inputs() if reference else random_feed(profile, sizes)))
+    return workloads
 
 
-def _bind(session: Session, call: Call) -> None:
-    session.bind(call.sizes, {name: session.upload(name, call.feed[name]) for name in session.inputs}, session.buffer)
+def _bind(session: Session, workload: Workload) -> None:
+    session.bind(
+        workload.sizes, {name: session.upload(name, workload.feed[name]) for name in session.inputs}, session.buffer
+    )
     session.enqueue()
 
 
-def _time_engine(session: Session, precision: str, call: Call, seconds: float) -> Iterator[Timing]:
-    _bind(session, call)
-    yield Timing("engine", precision, call.corner, call.sizes, measure(session.enqueue, session.stream, seconds))
+def _time_engine(session: Session, precision: str, workload: Workload, seconds: float) -> Iterator[Timing]:
+    _bind(session, workload)
+    yield Timing(
+        "engine", precision, workload.corner, workload.sizes, measure(session.enqueue, session.stream, seconds)
+    )
     # TensorRT-RTX's `is_stream_capturable` denies engines that are captured well, so the capture is simply tried.
     if session.sized_at_run_time:
         return
     with as_cuda_graph(lambda: session.context.execute_async_v3(session.stream), session.stream) as launch:
         if launch:
             latency = measure(launch, session.stream, seconds)
-            yield Timing("engine, CUDA graph", precision, call.corner, call.sizes, latency)
+            yield Timing("engine, CUDA graph", precision, workload.corner, workload.sizes, latency)
 
 
 def _time_pytorch(
-    config: Config | None, precisions: Sequence[str], calls: list[Call], seconds: float
+    config: Config | None, precisions: Sequence[str], workloads: list[Workload], seconds: float
 ) -> tuple[list[Timing], tuple[Diagnostic, ...]]:
     timings: list[Timing] = []
     if config is None or importlib.util.find_spec("torch") is None:
@@ -153,11 +157,11 @@ def _time_pytorch(
         peer = ModelOnGpu(config)
         # Eager PyTorch has no int8 or fp8 on the GPU: fp16 is what those engines would replace.
         for precision in dict.fromkeys(p if p in ("fp32", "bf16") else "fp16" for p in precisions):
-            for call in calls:
-                progress.note(f"timing PyTorch in {precision} at {describe(call.sizes)}")
-                with peer.calling(call.feed, precision) as work:
+            for workload in workloads:
+                progress.note(f"timing PyTorch in {precision} at {describe(workload.sizes)}")
+                with peer.calling(workload.feed, precision) as work:
                     latency = measure(work, peer.stream, seconds)
-                timings.append(Timing("PyTorch", precision, call.corner, call.sizes, latency))
+                timings.append(Timing("PyTorch", precision, workload.corner, workload.sizes, latency))
     except Exception as error:  # The model's own code, which may never have run on a GPU. The engines' times stand.
         reason = next(iter(str(error).splitlines()), type(error).__name__)
         return timings, (Diagnostic(f"PyTorch was not timed{' at every size' if timings else ''}: {reason}"),)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.messages import Sources
+from ..engine.messages import NodeLines
 from ..engine.session import Session
 from ..errors import SourceLine
 
@@ -24,7 +24,7 @@ class LineTime:
     milliseconds: float
 
 
-def time_lines(session: Session, sources: Sources) -> tuple[LineTime, ...]:
+def time_lines(session: Session, sources: NodeLines) -> tuple[LineTime, ...]:
     """Profile the inputs that are bound. The session stays slow afterwards: TensorRT waits after every call."""
     times: dict[str, float] = {}
 
@@ -44,7 +44,7 @@ def time_lines(session: Session, sources: Sources) -> tuple[LineTime, ...]:
     return by_line(times, described["Layers"], sources)
 
 
-def by_line(times: Mapping[str, float], layers: list[Any], sources: Sources) -> tuple[LineTime, ...]:
+def by_line(times: Mapping[str, float], layers: list[Any], sources: NodeLines) -> tuple[LineTime, ...]:
     """`layers` is what TensorRT's inspector lists: each has a name, and the ONNX nodes in it as its metadata."""
     nodes = {layer["Name"]: layer.get("Metadata", "") for layer in layers if isinstance(layer, dict)}
     totals: dict[tuple[SourceLine, ...], float] = {}

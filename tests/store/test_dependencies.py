@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from pth2trt.pipeline.runner.worker import Role, Supervision, Worker
-from pth2trt.pipeline.store.dependencies import UNKNOWN, Sources
+from pth2trt.pipeline.store.dependencies import UNKNOWN, Dependencies
 from pth2trt.pipeline.store.digests import Digests
 from support.watched import import_net
 
@@ -47,7 +47,7 @@ def write(root, files):
 
 
 def sources_of(folder, anchors=None):
-    return Sources(folder, folder / "build", anchors or {}, Digests())
+    return Dependencies(folder, folder / "build", anchors or {}, Digests())
 
 
 def observe(folder, anchors=None):

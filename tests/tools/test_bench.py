@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 
 from pth2trt.pipeline.config import Config
-from pth2trt.pipeline.engine.messages import Sources
+from pth2trt.pipeline.engine.messages import NodeLines
 from pth2trt.pipeline.engine.timing import Latency
 from pth2trt.pipeline.errors import InputError, MachineError
 from pth2trt.pipeline.tools.bench import BenchResult, Timing, bench
@@ -31,7 +31,7 @@ def test_with_no_gpu_it_says_why(tmp_path, no_gpu):
 
 
 def test_kernel_times_add_up_by_source_line_and_are_shown(tmp_path):
-    sources = Sources(make_case(tmp_path, PRODUCTS, n=(1, 2, 4)).graph)
+    sources = NodeLines(make_case(tmp_path, PRODUCTS, n=(1, 2, 4)).graph)
     layers = [
         {"Name": "__myl_Fc_0", "Metadata": "[ONNX Layer: node_1]\x1f[ONNX Layer: node_2]"},
         {"Name": "__myl_Fc_1", "Metadata": "[ONNX Layer: node_3]"},

@@ -10,7 +10,7 @@ from typing import Literal
 
 from ...errors import Diagnostic, InputError
 from .cpp import cpp_project
-from .deliverable import Deliverable, Layout
+from .deliverable import Deliverable, PackageFiles
 from .triton import triton_repository
 
 
@@ -34,7 +34,7 @@ def package(
     return PackageResult(tuple(layout.files), layout.warnings)
 
 
-def _refuse_to_replace(layout: Layout, destination: Path) -> None:
+def _refuse_to_replace(layout: PackageFiles, destination: Path) -> None:
     differing = [name for name, content in layout.files.items() if _differs(content, destination / name)]
     if differing:
         message = f"{destination} already holds another {', '.join(differing[:4])}"

@@ -14,7 +14,7 @@ from ...config.profile import TensorSpec
 from ...config.verify_section import VerifySettings
 from ...engine.trt import RTX, TITLES
 from ...errors import Diagnostic
-from .deliverable import Deliverable, Layout, quoted
+from .deliverable import Deliverable, PackageFiles, quoted
 
 _FILES = Path(__file__).with_name("cpp_files")
 _REFERENCE_BYTES = 64 << 20
@@ -31,7 +31,7 @@ _RESERVED = frozenset(
 """Keywords, the macros that are written in lower case, and the namespaces that the header uses."""
 
 
-def cpp_project(engine: Deliverable) -> Layout:
+def cpp_project(engine: Deliverable) -> PackageFiles:
     inputs, outputs = _fields(engine.inputs), _fields(engine.outputs)
     references = {f"references/{index}.bin": data for index, data in enumerate(_encoded_references(engine))}
     values = {
@@ -56,7 +56,7 @@ def cpp_project(engine: Deliverable) -> Layout:
     }
     files |= {path.name: path for path in sorted(_FILES.glob("*.hpp"))}
     warnings = [Diagnostic("link or load the libraries of `build.plugins` too")] if engine.settings.plugins else []
-    return Layout({**files, "model.engine": engine.plan, **references}, tuple(warnings))
+    return PackageFiles({**files, "model.engine": engine.plan, **references}, tuple(warnings))
 
 
 def identifiers(names: Iterable[str]) -> list[str]:

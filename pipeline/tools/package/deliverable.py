@@ -44,7 +44,7 @@ class Deliverable:
 
 
 @dataclass(frozen=True)
-class Layout:
+class PackageFiles:
     files: dict[str, bytes | Path]
     """Each file's contents, or the file to copy, by its relative path."""
     warnings: tuple[Diagnostic, ...] = ()

@@ -8,16 +8,16 @@ from pathlib import Path
 from ...config.profile import TensorSpec, names_in
 from ...engine.trt import RTX
 from ...errors import Diagnostic
-from .deliverable import Deliverable, Layout, quoted
+from .deliverable import Deliverable, PackageFiles, quoted
 
 _TYPES = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16"}
 
 
-def triton_repository(engine: Deliverable) -> Layout:
+def triton_repository(engine: Deliverable) -> PackageFiles:
     name = engine.manifest.name
     config = "\n".join(_config_lines(engine)) + "\n"
     files: dict[str, bytes | Path] = {f"{name}/1/model.plan": engine.plan, f"{name}/config.pbtxt": config.encode()}
-    return Layout(files, tuple(_warnings(engine)))
+    return PackageFiles(files, tuple(_warnings(engine)))
 
 
 def _config_lines(engine: Deliverable) -> Iterator[str]:
