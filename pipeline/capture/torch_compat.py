@@ -1,30 +1,378 @@
-"""Every private name of PyTorch that pth2trt uses, and every difference between its releases."""
+"""Every private name of PyTorch that pth2trt uses, and every difference between its releases.
+
+Apart from ATen's operators, whose schemas PyTorch keeps, a name is looked up when it is used. A release that has
+moved one then fails the canary, and not the import.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import pkgutil
+import re
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from .tracing.patching import replaced
+TESTED_RELEASES = ("2.8", "2.11", "2.14", "2.16")
+"""Those on which the whole corpus has passed: see `make test-torch`."""
+
+
+def is_tested(version: str) -> bool:
+    """A nightly or a vendor's snapshot, such as `2.11.0a0+git`, is not the release that it is named after."""
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+(\+.*)?", version)
+    return release is not None and release[1] in TESTED_RELEASES
+
+
+_FUNCTIONS: list[str] = []
+
+
+def _function(name: str) -> Callable[..., Any]:
+    """Stands for `module:attribute`, and looks it up at each call."""
+    _FUNCTIONS.append(name)
+    return lambda *args, **kwargs: pkgutil.resolve_name(name)(*args, **kwargs)
+
+
+def missing_functions() -> Iterator[str]:
+    for name in _FUNCTIONS:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            yield name.replace(":", ".")
+
+
+# Modules, tensors and checkpoints
+
+without_function_modes = _function("torch._C:DisableTorchFunction")
+tree_flatten = _function("torch.utils._pytree:tree_flatten")
+tree_unflatten = _function("torch.utils._pytree:tree_unflatten")
+tree_leaves = _function("torch.utils._pytree:tree_leaves")
+tree_map_only = _function("torch.utils._pytree:tree_map_only")
+
+PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
+"""The attributes under which a module keeps each."""
+PARSE_TO = "_parse_to"
+"""The function that reads the arguments of `Module.to`."""
+TENSOR_METHODS_MODULE = "torch._tensor"
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The module inside the wrapper that `torch.compile` returns."""
+    return module.get_submodule("_orig_mod") if type(module).__name__ == "OptimizedModule" else None
+
+
+def recurrent_weights(layer: torch.nn.RNNBase) -> Any:
+    layer._update_flat_weights()
+    return layer._flat_weights
+
+
+def module_versions(state: Any) -> Any:
+    """What a state dict tells each module's loading hook."""
+    return getattr(state, "_metadata", None)
+
+
+def set_module_versions(state: Any, versions: Any) -> None:
+    state._metadata = versions
+
+
+def rebuild_tensor(function: str, *arguments: Any) -> Any:
+    """Calls the function of this name that a checkpoint's pickle asks for."""
+    return getattr(torch._utils, function)(*arguments)
+
+
+# Operators
+
+_aten = torch.ops.aten
+ASSERT_METADATA = _aten._assert_tensor_metadata.default
+CDIST = _aten._cdist_forward.default
+EIGH = _aten._linalg_eigh.default
+NEGATED_VIEW = _aten._neg_view.default
+PDIST = _aten._pdist_forward.default
+SVD = _aten._linalg_svd.default
+TO_COPY = _aten._to_copy
+UNIQUE = _aten._unique2.default
+UNSAFE_VIEW = _aten._unsafe_view.default
+ADAPTIVE_AVG_POOL = "_adaptive_avg_pool{axes}d"
+UPSAMPLE_ANTIALIASED = "_upsample_{mode}2d_aa"
+UPSAMPLE_NEAREST_EXACT = "_upsample_nearest_exact{axes}d"
+
+
+def native_functions(name: str) -> list[Any]:
+    """The function of this name that `torch.nn.functional` calls in turn, if there is one."""
+    home = getattr(torch._C, "_nn", None)
+    return [getattr(home, name)] if hasattr(home, name) else []
+
+
+def is_overload(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def schema_of(overload: Any) -> Any:
+    return overload._schema
+
+
+def own_decomposition(overload: Any) -> Callable[..., Any] | None:
+    return torch._decomp.decomposition_table.get(overload)
+
+
+# Frames
+
+
+def module_called_in(frame: FrameType) -> torch.nn.Module | None:
+    return frame.f_locals.get("self") if frame.f_code.co_name == "_call_impl" else None
+
+
+def is_assertion(frame: FrameType) -> bool:
+    return frame.f_code is torch._assert.__code__
+
+
+def reads_size_as_number(frame: FrameType) -> bool:
+    return frame.f_code.co_name in ("guard_int", "guard_float")
+
+
+def interpreted_node(error: BaseException) -> torch.fx.Node | None:
+    """The innermost FX node, with a source line, that an interpreter was running when it raised this."""
+    found = None
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name in ("run_node", "run"):
+            node = frame.f_locals.get("n") or frame.f_locals.get("node")
+            if isinstance(node, torch.fx.Node) and node.meta.get("stack_trace"):
+                found = node
+    return found
+
+
+# Symbolic sizes
+
+_SHAPES = "torch.fx.experimental.symbolic_shapes"
+assume = _function("torch:_check")
+statically_known_true = _function(f"{_SHAPES}:statically_known_true")
+guard_or_false = _function(f"{_SHAPES}:guard_or_false")
+depends_on_values = _function(f"{_SHAPES}:has_free_unbacked_symbols")
+
+_OPERATOR_OF_CLASS = {
+    "Add": "+",
+    "Mul": "*",
+    "Equality": "==",
+    "Unequality": "!=",
+    "StrictLessThan": "<",
+    "LessThan": "<=",
+    "StrictGreaterThan": ">",
+    "GreaterThan": ">=",
+    "ITE": "where",
+    "ToFloat": "float",
+    "RoundToInt": "round",
+    "BitwiseFn_bitwise_and": "&",
+    "BitwiseFn_bitwise_or": "|",
+    "BitwiseFn_bitwise_xor": "^",
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), "//"),
+    **dict.fromkeys(("Mod", "PythonMod"), "%"),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "/"),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "**"),
+    **dict.fromkeys(("TruncToInt", "TruncToFloat"), "int"),
+    **dict.fromkeys(("FloorToInt", "floor"), "floor"),
+    **dict.fromkeys(("CeilToInt", "ceiling"), "ceil"),
+}
+
+
+def operator_of(expression: Any) -> str:
+    """What Python calls the outermost function of a SymPy expression, most of which are PyTorch's own classes."""
+    name = type(expression).__name__
+    return _OPERATOR_OF_CLASS.get(name, name.removeprefix("OpaqueUnaryFn_").lower())
+
+
+def expression_of(value: Any) -> Any:
+    """A symbolic number as a SymPy expression, and anything else as it is."""
+    return value.node.expr if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)) else value
+
+
+def unsimplified_expression_of(value: torch.SymInt | torch.SymBool) -> Any:
+    """Without the substitutions that follow from earlier guards."""
+    return value.node._expr
+
+
+def symbolic_math(*names: str) -> dict[Any, str]:
+    """The functions that stand in a program for these of `math`, each with its name."""
+    return {getattr(torch, f"_sym_{name}"): name for name in names}
+
+
+def apply_symbolic_math(name: str, value: torch.SymFloat) -> Any:
+    return getattr(value, f"__sym_{name}__")()
+
+
+class _WatchedGuards(list[Any]):
+    on_guard: Callable[[Any], None]
+
+    def append(self, guard: Any) -> None:
+        super().append(guard)
+        self.on_guard(guard.expr)
+
+
+class ShapeEnvironment:
+    """What PyTorch has assumed about the sizes of one trace, as SymPy expressions."""
+
+    def __init__(self, size: torch.SymInt, on_guard: Callable[[Any], None]) -> None:
+        """`on_guard` is called with each guard so far, and with each later one as it arises."""
+        self._environment = size.node.shape_env
+        watched = _WatchedGuards()
+        watched.on_guard = on_guard
+        for earlier in self._environment.guards:
+            watched.append(earlier)
+        self._environment.guards = watched
+
+    def runtime_assertions(self) -> list[Any]:
+        return [check.expr for checks in self._environment.deferred_runtime_asserts.values() for check in checks]
+
+    def bounds(self, symbol: Any) -> tuple[Any, Any]:
+        bounds = self._environment.var_to_range[symbol]
+        return bounds.lower, bounds.upper
+
+
+def is_undecided_condition(error: BaseException) -> bool:
+    """Whether Python asked about a symbolic number that only a tensor's values decide."""
+    return type(error).__name__ == "GuardOnDataDependentSymNode" or "data-dependent" in str(error)
+
+
+def is_unknown_result(error: BaseException) -> bool:
+    """Whether an operator was traced that returns a Python value, which only a tensor's values decide."""
+    return type(error).__name__ == "DataDependentOutputException"
+
+
+# Tracing
+
+is_traced = _function("torch._subclasses.fake_tensor:is_fake")
+fake_mode_of = _function("torch._guards:detect_fake_mode")
+make_fx = _function("torch.fx.experimental.proxy_tensor:make_fx")
+_proxy_mode = _function("torch.fx.experimental.proxy_tensor:get_proxy_mode")
+_proxy_slot = _function("torch.fx.experimental.proxy_tensor:get_proxy_slot")
+_without_fake_mode = _function("torch._subclasses.fake_tensor:unset_fake_temporarily")
+_without_dispatch_modes = _function("torch.utils._python_dispatch:_disable_current_modes")
+_with_settings = _function("torch.fx.experimental._config:patch")
+
+
+def constant_of(traced: torch.Tensor) -> torch.Tensor | None:
+    """The real values of a traced tensor, where PyTorch has kept them."""
+    return getattr(traced, "constant", None)
+
+
+def set_constant(traced: Any, values: torch.Tensor) -> None:
+    with _without_fake_mode(), _without_dispatch_modes():
+        traced.constant = values.clone()
+
+
+def origin_of(traced: torch.Tensor) -> Any:
+    """What the tracer knows of a tensor: its real values, or else the FX node that computes it, or None."""
+    mode = _proxy_mode()
+    slot = _proxy_slot(traced, mode.tracer, None) if mode else None
+    if not slot:
+        return None
+    return slot.proxy.node if slot.constant is None else slot.constant
 
 
 @contextmanager
-def convolutions_of_any_size() -> Iterator[None]:
+def symbolic_tracing() -> Iterator[None]:
+    with (
+        # Without this, PyTorch takes every size to be at least 2, and `if batch == 1` leaves no guard.
+        _with_settings(backed_size_oblivious=True),
+        # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
+        patch("torch.export._trace.produce_guards_and_solve_constraints", lambda *args, **kwargs: None),
+        _convolutions_of_any_size(),
+    ):
+        yield
+
+
+@contextmanager
+def _convolutions_of_any_size() -> Iterator[None]:
     """Older releases choose a kernel for a traced convolution, and fail where a tensor's values decide its size."""
     select, layout = torch._C._select_conv_backend, torch._C._conv_determine_backend_memory_format
 
     def select_if_known(input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        return None if has_free_unbacked_symbols(input.shape) else select(input, *args, **kwargs)
+        return None if depends_on_values(input.shape) else select(input, *args, **kwargs)
 
     def layout_if_known(input: torch.Tensor, weight: torch.Tensor, backend: Any) -> Any:
         return None if backend is None else layout(input, weight, backend)
 
     with (
-        replaced(torch._C, "_select_conv_backend", select_if_known),
-        replaced(torch._C, "_conv_determine_backend_memory_format", layout_if_known),
+        patch("torch._C._select_conv_backend", select_if_known),
+        patch("torch._C._conv_determine_backend_memory_format", layout_if_known),
     ):
         yield
+
+
+@contextmanager
+def own_stack_traces(record: Callable[[torch.fx.Node], None]) -> Iterator[None]:
+    """Each new FX node goes to `record`, in place of getting PyTorch's stack trace."""
+    create_node = torch.fx.proxy.TracerBase.create_node
+
+    def create_recorded(tracer: Any, *args: Any, **kwargs: Any) -> torch.fx.Node:
+        tracer.record_stack_traces = False
+        node = create_node(tracer, *args, **kwargs)
+        record(node)
+        return node
+
+    with patch("torch.fx.proxy.TracerBase.create_node", create_recorded):
+        yield
+
+
+# The steps of torch.onnx.export
+
+_EXPORTER = "torch.onnx._internal.exporter"
+onnx_registry = _function(f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib")
+onnx_dtype = _function(f"{_EXPORTER}._core:torch_dtype_to_onnx_dtype")
+onnx_value = _function(f"{_EXPORTER}._tensors:SymbolicTensor")
+node_recorder = _function(f"{_EXPORTER}._building:OpRecorder")
+insert_type_promotions = _function(f"{_EXPORTER}._fx_passes:insert_type_promotion_nodes")
+remove_assertions = _function(f"{_EXPORTER}._fx_passes:remove_assertion_nodes")
+_translated_overloads = _function(f"{_EXPORTER}._decomp:get_onnx_implemented_overloads")
+_decompositions_sparing = _function(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")
+_set_shape_and_type = _function(f"{_EXPORTER}._core:_set_shape_type")
+_translate_program = _function(f"{_EXPORTER}._core:_exported_program_to_onnx_program")
+
+
+def onnx_decompositions(registry: Any) -> Any:
+    """PyTorch's decompositions of every operator that the registry cannot translate."""
+    return _decompositions_sparing(set(_translated_overloads(registry)))
+
+
+def is_missing_translation(error: BaseException) -> bool:
+    return type(error).__name__ == "DispatchError"
+
+
+def translate_program(
+    program: torch.export.ExportedProgram,
+    registry: Any,
+    on_node: Callable[[torch.fx.Node, Exception | None], None],
+    annotate: Callable[[torch.fx.Node, Any], None],
+) -> Any:
+    """An ONNX model. `on_node` is told how each FX node went, and `annotate` gets it with each of its ONNX nodes.
+
+    A node that fails leaves a placeholder, so that the nodes after it can be tried too.
+    """
+    handler = f"{_EXPORTER}._core._handle_call_function_node_with_lowering"
+    stock = pkgutil.resolve_name(handler)
+
+    def translate_node(model: Any, node: torch.fx.Node, values: dict[str, Any], **options: Any) -> None:
+        try:
+            stock(model, node, values, **options)
+        except Exception as error:
+            on_node(node, error)
+            values[node.name] = _placeholder(node.meta.get("val"), options["opset"])
+        else:
+            on_node(node, None)
+
+    with patch(handler, translate_node), patch(f"{_EXPORTER}._core._set_node_metadata", annotate):
+        return _translate_program(program, registry=registry).model
+
+
+def _placeholder(example: Any, opset: Any) -> Any:
+    if isinstance(example, (list, tuple)):
+        return [_placeholder(item, opset) for item in example]
+    value = onnx_value(opset, name="untranslated")
+    _set_shape_and_type(value, example, complex_to_float=True)
+    return value

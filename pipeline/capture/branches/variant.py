@@ -11,6 +11,7 @@ import torch
 from ...config.profile import Sizes, describe
 from ...errors import ConversionError, Diagnostic
 from ...progress import note
+from .. import torch_compat
 from ..diagnose.source_lines import frames_of, is_model_file
 from ..evidence.probing import Footprint
 from ..sizes.formula import Formula, apply
@@ -123,7 +124,7 @@ def _raised_on_purpose(error: BaseException, tracer: Tracer) -> bool:
     frame, line = frames_of(error)[0]
     where = tracer.subject.sources.line(frame.f_code.co_filename, line)
     statement = where.text.startswith(("raise", "assert")) or ": raise " in where.text
-    return statement and (is_model_file(frame.f_code.co_filename) or frame.f_code.co_name == "_assert")
+    return statement and (is_model_file(frame.f_code.co_filename) or torch_compat.is_assertion(frame))
 
 
 def _too_many_paths(variant: Variant, max_paths: int) -> ConversionError:

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from torch._subclasses.fake_tensor import DataDependentOutputException
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-
 from ...config.profile import Sizes, describe
 from ...errors import ConversionError, Diagnostic
+from .. import torch_compat
 from ..branches.variant import Variant
 from ..lowering import Unsupported
 from ..model.subject import OutputsChanged, Subject
@@ -32,9 +30,9 @@ def untraceable(variant: Variant, subject: Subject) -> ConversionError:
         return subject.refusal_for(error)
     if isinstance(error, Unsupported):
         return ConversionError(Diagnostic(error.reason, where, notes, error.help))
-    if isinstance(error, (GuardOnDataDependentSymNode, DataDependentOutputException)) or "data-dependent" in str(error):
+    if torch_compat.is_undecided_condition(error) or torch_compat.is_unknown_result(error):
         # The TorchScript tracer would freeze the answer of an operator that returns a Python value, with no warning.
-        return (ConversionError if isinstance(error, DataDependentOutputException) else ExporterFault)(
+        return (ConversionError if torch_compat.is_unknown_result(error) else ExporterFault)(
             Diagnostic(
                 "Python needs a number here that depends on a tensor's values, and a graph cannot hand it one",
                 where,

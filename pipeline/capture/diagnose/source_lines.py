@@ -3,38 +3,33 @@
 from __future__ import annotations
 
 import functools
-import linecache
-import os
 import re
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import FrameType
+from typing import Any, Literal
 
-from ... import OWN_CODE
+from ...config.code_files import installed_path, owner_of, source_line
 from ...errors import SourceLine
 
-_OURS = str(OWN_CODE) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_INSTALLED = re.compile(r".*[\\/](?:site|dist)-packages[\\/](.*)")
-_MACHINERY = ("torch/", "onnxscript/", "onnx_ir/", "sympy/", "numpy/", "pth2trt/", "typing_extensions")
+_MACHINERY = ("torch/", "onnxscript/", "onnx_ir/", "sympy/", "numpy/", "typing_extensions")
 _TRACEBACK_LINE = re.compile(r'File "([^"]+)", line (\d+)[^\n]*\n?([^\n]*)')
 
 Place = tuple[str, int]
 
 
 @functools.cache
-def _role(file: str) -> str:
-    """`user`, `library` (a model zoo), `layer` (torch.nn's modules) or `machinery`."""
-    if installed := _INSTALLED.match(file):
-        path = installed[1].replace("\\", "/")
-        if path.startswith("torch/nn/modules/") and not path.endswith(("/module.py", "/container.py")):
-            return "layer"
-        return "machinery" if path.startswith(_MACHINERY) else "library"
-    ours = os.path.realpath(file).startswith(_OURS)
-    return "machinery" if ours or file.startswith(("<", _STANDARD_LIBRARY)) else "user"
+def _role(file: str) -> Literal["user", "library", "layer", "machinery"]:
+    """A `library` is a model zoo, and a `layer` one of torch.nn's modules."""
+    owner, path = owner_of(file), installed_path(file)
+    if owner != "installed":
+        return "user" if owner == "user" else "machinery"
+    if path.startswith("torch/nn/modules/") and not path.endswith(("/module.py", "/container.py")):
+        return "layer"
+    return "machinery" if path.startswith(_MACHINERY) else "library"
 
 
 def is_model_file(file: str) -> bool:
@@ -44,8 +39,8 @@ def is_model_file(file: str) -> bool:
 @dataclass
 class SourceFinder:
     folder: Path
-    module_paths: Mapping[int, str] = field(default_factory=dict)
-    """Each submodule's path, by its `id`."""
+    module_path_at: Callable[[FrameType], str] = lambda frame: ""
+    """The path of the submodule that a frame is calling, if it is calling one."""
 
     def here(self) -> SourceLine | None:
         """The model's line that is running now."""
@@ -53,12 +48,7 @@ class SourceFinder:
 
     def raised(self, error: BaseException) -> SourceLine | None:
         """The model's line that was running when this error, or the one that caused it, was raised."""
-        cause: BaseException | None = error
-        while cause:
-            if found := self._of_frames(frames_of(cause)):
-                return found
-            cause = cause.__cause__
-        return None
+        return next(filter(None, (self._of_frames(frames_of(cause)) for cause in causes_of(error))), None)
 
     def in_traceback(self, text: str) -> SourceLine | None:
         """From the text of a traceback, which is how saved programs hold their lines."""
@@ -82,30 +72,25 @@ class SourceFinder:
         return user or (self.line(*first["layer"]) if "layer" in first else None)
 
     def line(self, file: str, line: int) -> SourceLine:
-        return SourceLine(_shown(file, self.folder), line, linecache.getline(file, line).strip())
+        return source_line(file, line, self.folder)
 
     def _of_frames(self, stack: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
         frames = list(stack)
         found = self.among((frame.f_code.co_filename, line) for frame, line in frames)
-        callers = (frame.f_locals.get("self") for frame, _ in frames if frame.f_code.co_name == "_call_impl")
-        path = next((self.module_paths[id(module)] for module in callers if id(module) in self.module_paths), "")
+        path = next(filter(None, (self.module_path_at(frame) for frame, _ in frames)), "")
         return replace(found, module=path) if found else None
 
 
-@functools.cache
-def _shown(file: str, folder: Path) -> str:
-    if installed := _INSTALLED.match(file):
-        return installed[1].replace("\\", "/")
-    path, root = Path(os.path.realpath(file)), folder.resolve()
-    near = next((base for base in (root, *list(root.parents)[:2]) if base.name and path.is_relative_to(base)), None)
-    return Path(os.path.relpath(path, root)).as_posix() if near else path.name
+def enter_model(model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Calls the model. The frames inside this call are its own."""
+    return model(*args, **kwargs)
 
 
 def model_stack(frame: FrameType | None) -> Iterator[FrameType]:
     """The frames inside the call to the model, innermost first; none when no model is being called."""
     inside: list[FrameType] = []
     while frame:
-        if frame.f_code.co_name == "call_model":
+        if frame.f_code is enter_model.__code__:
             return iter(inside)
         inside.append(frame)
         frame = frame.f_back
@@ -114,17 +99,17 @@ def model_stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     """The frames that an error passed through, innermost first."""
-    frames, traceback = [], error.__traceback__
-    while traceback:
-        frames.append((traceback.tb_frame, traceback.tb_lineno))
-        traceback = traceback.tb_next
-    return frames[::-1]
+    return list(traceback.walk_tb(error.__traceback__))[::-1]
+
+
+def causes_of(error: BaseException) -> list[BaseException]:
+    """The error, then the one that it was raised from, and so on."""
+    return [error, *causes_of(error.__cause__)] if error.__cause__ else [error]
 
 
 def summary_of(error: BaseException) -> str:
     """The root cause in one short line."""
-    while error.__cause__:
-        error = error.__cause__
+    error = causes_of(error)[-1]
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     # TorchScript puts its own traceback first, and the cause last.
     text = lines[-1] if "Traceback" in str(error) else next(iter(lines), "")

@@ -20,11 +20,12 @@ from typing import Any
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
-from torch.jit._trace import TracerWarning
 from torch.overrides import TorchFunctionMode
 
+from ...config.code_files import owner_of
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...graph import provenance
+from .. import torch_compat
 from ..diagnose.source_lines import is_model_file, model_stack, summary_of
 from ..diagnose.source_reading import is_check
 from ..evidence.probing import Probe
@@ -126,7 +127,7 @@ def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
 @contextlib.contextmanager
 def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[None]:
     def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
-        if not (issubclass(category, TracerWarning) and _FROZEN.search(str(message))):
+        if not (issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))):
             return
         # The warning's own place may be a method of Tensor, or a wrapper of ours, that the model called.
         frames = (frame for frame in model_stack(sys._getframe()) if not _is_relay(frame))
@@ -148,7 +149,7 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
 
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if getattr(func, "__name__", "") in ("equal", "allclose"):
-                record("Converting a tensor to a Python boolean", TracerWarning, "", 0)
+                record("Converting a tensor to a Python boolean", torch.jit.TracerWarning, "", 0)
             return func(*args, **(kwargs or {}))
 
     with warnings.catch_warnings(), SilentTests():
@@ -159,7 +160,8 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
 
 def _is_relay(frame: FrameType) -> bool:
     module = frame.f_globals.get("__name__", "")
-    return module in ("warnings", "_py_warnings", "torch._tensor", "torch.overrides") or module.startswith("pth2trt.")
+    is_ours_or_pythons = owner_of(frame.f_code.co_filename) in ("pth2trt", "python")
+    return is_ours_or_pythons or module in (torch_compat.TENSOR_METHODS_MODULE, "torch.overrides")
 
 
 @contextlib.contextmanager

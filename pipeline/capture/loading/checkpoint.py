@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .. import torch_compat
 from . import inert_pickle
 from .formats import AGAIN, Kind, ModelFile
 from .inert_pickle import Inert
@@ -88,7 +89,7 @@ def state_dicts_in(contents: Any) -> dict[str, StateDict]:
         entries = dict(_module_entries(value, "", ())) if is_pickled_module(value) else entries_of(value)
         state = OrderedDict((key, _as_tensor(item)) for key, item in entries.items() if isinstance(key, str))
         if any(isinstance(item, torch.Tensor) for item in state.values()):
-            state._metadata = getattr(value, "_metadata", None)  # type: ignore[attr-defined]
+            torch_compat.set_module_versions(state, torch_compat.module_versions(value))
             found[path] = state
     return found
 

@@ -15,6 +15,8 @@ from typing import IO, Any, ClassVar
 
 import torch
 
+from .. import torch_compat
+
 
 class Inert:
     """Stands for an instance of a class, or the result of a function, that the file names."""
@@ -47,7 +49,7 @@ class Inert:
 
 def _rebuilder(name: str) -> Callable[..., Any]:
     # A fresh function, since a pickle can set attributes on whatever it is handed.
-    return lambda *arguments: getattr(torch._utils, name)(*arguments)
+    return lambda *arguments: torch_compat.rebuild_tensor(name, *arguments)
 
 
 _TORCH_UTILS = ("tensor", "tensor_v2", "tensor_v3", "qtensor", "device_tensor_from_cpu_tensor")

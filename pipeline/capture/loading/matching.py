@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
 from .checkpoint import StateDict
 
 _WRAPPERS = {"module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
@@ -86,7 +87,8 @@ def _candidates_in(path: str, state: StateDict, wanted: StateDict) -> Iterator[C
         values = _respelt({plain: state[key] for plain, key in named.items()}, ours, wanted)
         renamed = OrderedDict((ours.get(plain, plain), value) for plain, value in values.items())
         _fill_tied(renamed, wanted)
-        renamed._metadata = _versions(state, {key: ours.get(plain, plain) for plain, key in named.items()})  # type: ignore[attr-defined]
+        new_names = {key: ours.get(plain, plain) for plain, key in named.items()}
+        torch_compat.set_module_versions(renamed, _versions(state, new_names))
         present = [key for key in wanted if key in renamed and not is_optional(key)]
         shaped = sum(shape_of(renamed[key]) == shape_of(wanted[key]) for key in present)
         outside = tuple(plain for plain in theirs if not plain.startswith(prefix))
@@ -143,7 +145,7 @@ def _fill_tied(state: dict[str, Any], wanted: StateDict) -> None:
 
 def _versions(state: StateDict, new_names: Mapping[str, str]) -> dict[str, Any]:
     """Each module's saved version, which its loading hook reads to upgrade old keys, under the module's new name."""
-    saved = getattr(state, "_metadata", None)
+    saved = torch_compat.module_versions(state)
     versions: dict[str, Any] = {}
     for old, new in new_names.items() if isinstance(saved, dict) else ():
         while old and new:

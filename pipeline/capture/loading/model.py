@@ -17,6 +17,7 @@ from ...config.base import nearest
 from ...config.files import existing, model_files
 from ...config.user_code import resolve, running
 from ...errors import Diagnostic, InputError
+from .. import torch_compat
 from .formats import ModelFile
 from .model_file import Model, open_model
 from .no_gpu import without_gpu
@@ -123,11 +124,12 @@ def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
     """Without the wrappers for several GPUs and for torch.compile, which hide forward's signature."""
     if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
         return _unwrapped(model.module)
-    if type(model).__name__ == "OptimizedModule":
-        return _unwrapped(model.get_submodule("_orig_mod"))
+    if (inner := torch_compat.uncompiled(model)) is not None:
+        return _unwrapped(inner)
     if not isinstance(model, torch.jit.ScriptModule):
-        for name, child in list(model._modules.items()):
-            model._modules[name] = child if child is None else _unwrapped(child)
+        children = getattr(model, torch_compat.SUBMODULES)
+        for name, child in list(children.items()):
+            children[name] = child if child is None else _unwrapped(child)
     return model
 
 

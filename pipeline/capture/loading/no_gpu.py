@@ -11,6 +11,8 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .. import torch_compat
+
 
 def _on_cpu(value: Any) -> Any:
     if isinstance(value, torch.device) and value.type == "cuda":
@@ -35,7 +37,7 @@ class _CudaMeansCpu(TorchFunctionMode):
             kwargs["pin_memory"] = False
         if name == "to" and len(args) > 1:
             args = (args[0], _device_on_cpu(args[1]), *args[2:])
-        elif name == "_parse_to" and args:
+        elif name == torch_compat.PARSE_TO and args:
             args = (_device_on_cpu(args[0]), *args[1:])
         elif name == "type" and len(args) > 1 and isinstance(args[1], str):
             args = (args[0], args[1].replace(".cuda.", "."), *args[2:])

@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from .. import torch_compat
+
 _DRAWS = re.compile(r"randn?(_like)?|normal|(\w+_)?(uniform|normal)_|orthogonal_|bernoulli_?|exponential_")
 _OVERWRITES = ("copy_", "zero_", "fill_", "constant_", "__setitem__")
 _TAKES_ONLY_THE_SHAPE = re.compile(r"\w+_like|new_\w+")
@@ -25,7 +27,7 @@ def _tensors(*values: Any) -> Iterator[torch.Tensor]:
 
 def _storage(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     try:
-        with torch._C.DisableTorchFunction():
+        with torch_compat.without_function_modes():
             return tensor.untyped_storage() if type(tensor) in (torch.Tensor, torch.nn.Parameter) else None
     except RuntimeError:  # sparse and wrapped tensors have none
         return None
@@ -49,7 +51,7 @@ class RandomStart(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if torch._C._is_tracing():
+        if torch.jit.is_tracing():
             return result
         name, given = getattr(func, "__name__", ""), list(_tensors(*args, *(kwargs or {}).values()))
         if name in _OVERWRITES and given:

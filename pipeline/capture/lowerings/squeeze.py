@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false, has_free_unbacked_symbols
 
+from .. import torch_compat
 from ..lowering import Lowering
 
 
@@ -21,7 +21,7 @@ def _squeeze(input: torch.Tensor, dim: int | Sequence[int] | None = None, *, axi
 
 
 def _is_one(size: Any) -> bool:
-    return guard_or_false(size == 1) if has_free_unbacked_symbols(size) else bool(size == 1)
+    return torch_compat.guard_or_false(size == 1) if torch_compat.depends_on_values(size) else bool(size == 1)
 
 
 SQUEEZE = Lowering(

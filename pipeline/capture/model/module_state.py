@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from ..torch_compat import BUFFERS, PARAMETERS, SUBMODULES, write_count
+
 _COPIED_BYTES = 64 << 20
 """Larger buffers are weights in all but name, and a copy of each would double the model."""
 _SETTLED_BY_FIRST_CALL = ("MultiScaleRoIAlign",)
@@ -25,16 +27,16 @@ class ModuleState:
             self._containers.append((path, attributes, dict(attributes)))
             for key, value in {**attributes, **dict(module.named_buffers(recurse=False))}.items():
                 name = f"{path}.{key}".lstrip(".")
-                if type(value) in (list, dict) and key not in ("_parameters", "_modules"):
-                    self._containers.append((name.removesuffix("_buffers").rstrip("."), value, value.copy()))
+                if type(value) in (list, dict) and key not in (PARAMETERS, SUBMODULES):
+                    self._containers.append((name.removesuffix(BUFFERS).rstrip("."), value, value.copy()))
                 elif isinstance(value, torch.Tensor) and not value.is_inference() and value.nbytes <= _COPIED_BYTES:
                     self._tensors.append((name, value, value.detach().clone()))
-        self._versions = [tensor._version for _, tensor, _ in self._tensors]
+        self._versions = [write_count(tensor) for _, tensor, _ in self._tensors]
 
     def changes(self) -> list[str]:
         """The attributes that differ from when the model was loaded."""
         written = zip(self._tensors, self._versions, strict=True)
-        return [name for (name, tensor, _), version in written if tensor._version != version] + [
+        return [name for (name, tensor, _), version in written if write_count(tensor) != version] + [
             f"{path}.{key}".lstrip(".") for path, live, saved in self._containers for key in _changed(live, saved)
         ]
 
@@ -44,10 +46,10 @@ class ModuleState:
                 live.clear()
                 live.extend(saved) if isinstance(live, list) else live.update(saved)
         for index, (_, tensor, saved) in enumerate(self._tensors):
-            if tensor._version != self._versions[index]:
+            if write_count(tensor) != self._versions[index]:
                 with torch.no_grad():
                     tensor.resize_(saved.shape).copy_(saved)
-                self._versions[index] = tensor._version
+                self._versions[index] = write_count(tensor)
 
 
 def _changed(live: Any, saved: Any) -> list[Any]:

@@ -17,7 +17,8 @@ from ...config import Config
 from ...errors import ConversionError, Diagnostic, InputError, SourceLine
 from ...graph.arrays import Array, Feed
 from ...store.structure import Structure
-from ..diagnose.source_lines import SourceFinder, summary_of
+from .. import torch_compat
+from ..diagnose.source_lines import SourceFinder, enter_model, summary_of
 from ..evidence.probing import ModelRaised
 from ..loading import without_gpu
 from .arguments import ArgumentError, Arguments, parameters_of
@@ -47,7 +48,10 @@ class OutputsChanged(Exception):
 class Subject:
     def __init__(self, model: torch.nn.Module, config: Config) -> None:
         self.model, self.config, self.profile = model, config, config.profile
-        self.sources = SourceFinder(config.folder, {id(module): path for path, module in model.named_modules()})
+        paths = {id(module): path for path, module in model.named_modules()}
+        self.sources = SourceFinder(
+            config.folder, lambda frame: paths.get(id(torch_compat.module_called_in(frame)), "")
+        )
         self.outputs: dict[OutputPath, str] = {}
         self.structure: Structure = {}
         self.state = ModuleState(model)
@@ -63,10 +67,9 @@ class Subject:
         self._arguments = self._bind(method)
 
     def call_model(self, tensors: Sequence[torch.Tensor]) -> Any:
-        """`source_lines` knows this function by name: the model's frames are those inside it."""
         args, kwargs = self._arguments.bind(tensors)
         entry = self.model if self._method_name == "forward" else getattr(self.model, self._method_name)
-        return entry(*args, **kwargs)
+        return enter_model(entry, args, kwargs)
 
     def select(self, result: Any) -> list[torch.Tensor]:
         """The engine's outputs out of the model's result. A complex one gains a last axis of 2."""

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ...config.profile import names_in
+from .. import torch_compat
 from .findings import USUAL_RANGES, Entry, Findings
 
 
@@ -41,7 +42,7 @@ def onnx_inputs(path: Path, found: Findings) -> None:
 def program_inputs(program: torch.export.ExportedProgram, found: Findings) -> None:
     names = program.graph_signature.user_inputs
     values = {node.name: node.meta.get("val") for node in program.graph.nodes if node.name in names}
-    examples = torch.utils._pytree.tree_leaves(program.example_inputs or ())
+    examples = torch_compat.tree_leaves(program.example_inputs or ())
     tensors = {name: value for name, value in values.items() if isinstance(value, torch.Tensor)}
     examples = [example for example in examples if isinstance(example, torch.Tensor)]
     ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}

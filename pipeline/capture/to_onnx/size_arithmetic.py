@@ -10,8 +10,8 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnxscript import opset18
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from .. import torch_compat
 from ..lowering import Unsupported
 from ..sizes.emit import Emitter, input_axes
 from ..sizes.formula import Formula, apply
@@ -78,17 +78,19 @@ def _to_integer(op_type: str) -> Callable[..., Any]:
     return lambda value: op.Cast(_on_floats(op_type)(value), to=ir.DataType.INT64)
 
 
-TRANSLATIONS: dict[Any, Callable[..., Any]] = {
-    exact_size: exact_size,
-    floor_division: floor_division,
-    math.floor: _to_integer("Floor"),
-    math.ceil: _to_integer("Ceil"),
-    round: _to_integer("Round"),
-    math.trunc: _to_integer("Identity"),
-    torch.sym_int: _to_integer("Identity"),
-    torch._sym_log2: lambda value: op.Div(_on_floats("Log")(value), _as_float(math.log(2))),  # type: ignore[attr-defined]
-    **{getattr(torch, f"_sym_{name}"): _on_floats(op_type) for name, op_type in _UNARY.items()},
-}
+def translations() -> dict[Any, Callable[..., Any]]:
+    by_name = {name: _on_floats(op_type) for name, op_type in _UNARY.items()}
+    by_name["log2"] = lambda value: op.Div(_on_floats("Log")(value), _as_float(math.log(2)))
+    return {
+        exact_size: exact_size,
+        floor_division: floor_division,
+        math.floor: _to_integer("Floor"),
+        math.ceil: _to_integer("Ceil"),
+        round: _to_integer("Round"),
+        math.trunc: _to_integer("Identity"),
+        torch.sym_int: _to_integer("Identity"),
+        **{function: by_name[name] for function, name in torch_compat.symbolic_math(*by_name).items()},
+    }
 
 
 def make_sizes_exact(program: Any, log: GuardLog, space: SizeSpace) -> None:
@@ -125,9 +127,7 @@ def _exact(formula: Formula, space: SizeSpace, node: torch.fx.Node) -> Formula:
 
 def _formula_of(node: torch.fx.Node, known: dict[torch.fx.Node, Formula | None], log: GuardLog) -> Formula | None:
     """Floats follow the program step by step: SymPy regroups their terms, which changes the rounding."""
-    name = getattr(node.target, "__name__", "")
-    step = name.removeprefix("_sym_").removeprefix("sym_") if node.target not in _PYTHON_OPERATORS else ""
-    operation = _PYTHON_OPERATORS.get(node.target) or (step if step in (*_UNARY, "log2") else None)
+    operation = (_PYTHON_OPERATORS | torch_compat.symbolic_math(*_UNARY, "log2")).get(node.target)
     args = [known.get(arg) if isinstance(arg, torch.fx.Node) else arg for arg in node.args]
     if operation and None not in args and not (operation == "round" and len(args) > 1):
         return apply(operation, *args)
@@ -146,4 +146,4 @@ def _is_float(arg: Any) -> bool:
 
 
 def _is_natural(arg: Any) -> bool:
-    return bool(statically_known_true(_value(arg) >= 0))
+    return bool(torch_compat.statically_known_true(_value(arg) >= 0))

@@ -1,8 +1,7 @@
-"""What torch.export assumed about each size. This reads PyTorch's private shape environment."""
+"""What torch.export assumed about each size."""
 
 from __future__ import annotations
 
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,39 +12,12 @@ import torch
 
 from ...config.profile import Profile
 from ...errors import SourceLine
+from .. import torch_compat
 from ..diagnose.source_lines import is_model_file, model_stack
 from ..sizes.formula import OPERATORS, Formula, apply, constant, size
 from .symbolic_builtins import Namespace
 
 GuardKind = Literal["branch", "value", "operator"]
-
-_BY_CLASS = {
-    "Add": "+",
-    "Mul": "*",
-    "And": "and",
-    "Or": "or",
-    "Not": "not",
-    "Equality": "==",
-    "Unequality": "!=",
-    "StrictLessThan": "<",
-    "LessThan": "<=",
-    "StrictGreaterThan": ">",
-    "GreaterThan": ">=",
-    "ITE": "where",
-    "Where": "where",
-    "ToFloat": "float",
-    "RoundToInt": "round",
-    "BitwiseFn_bitwise_and": "&",
-    "BitwiseFn_bitwise_or": "|",
-    "BitwiseFn_bitwise_xor": "^",
-    **dict.fromkeys(("FloorDiv", "CleanDiv"), "//"),
-    **dict.fromkeys(("Mod", "PythonMod"), "%"),
-    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), "/"),
-    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), "**"),
-    **dict.fromkeys(("TruncToInt", "TruncToFloat"), "int"),
-    **dict.fromkeys(("FloorToInt", "floor"), "floor"),
-    **dict.fromkeys(("CeilToInt", "ceiling"), "ceil"),
-}
 
 
 @dataclass(frozen=True)
@@ -67,14 +39,6 @@ class NotAFormula(Exception):
     """The expression depends on a tensor's values, or uses a function that formulas lack."""
 
 
-class _WatchedList(list[Any]):
-    on_append: Callable[[Any], None]
-
-    def append(self, item: Any) -> None:
-        super().append(item)
-        self.on_append(item)
-
-
 class GuardLog:
     """Collects guards as they arise, with the model's line, from tracing through to the translation to ONNX."""
 
@@ -85,7 +49,7 @@ class GuardLog:
         self._sizes: dict[sympy.Symbol, Formula] = {}
         self._converted: dict[Any, Formula] = {}
         self._seen: list[Guard] = []
-        self._environment: Any = None
+        self._environment: torch_compat.ShapeEnvironment | None = None
         self.unread: list[str] = []
         """Guards that could not be restated, so that only sampling covers them."""
         self.texts: dict[SourceLine, set[int]] = {}
@@ -101,41 +65,37 @@ class GuardLog:
         ]
         if not axes:
             return
-        self._environment = axes[0][1].node.shape_env
-        self._sizes = {actual.node._expr: size(declared) for declared, actual in axes}
-        watched = _WatchedList()
-        watched.on_append = lambda guard: self._record(guard.expr)
-        for earlier in self._environment.guards:
-            watched.append(earlier)
-        self._environment.guards = watched
+        self._sizes = {torch_compat.unsimplified_expression_of(actual): size(declared) for declared, actual in axes}
+        self._environment = torch_compat.ShapeEnvironment(axes[0][1], self._record)
         first: dict[str, torch.SymInt] = {}
         for declared, actual in axes:
-            torch._check(actual == first.setdefault(declared, actual))
+            torch_compat.assume(actual == first.setdefault(declared, actual))
             if dim := self._profile.dims.get(declared):
-                torch._check(actual >= dim.min)
+                torch_compat.assume(actual >= dim.min)
                 # Told that a size is at most 2, PyTorch concludes that it is 2.
-                torch._check(actual <= max(dim.max, 3))
+                torch_compat.assume(actual <= max(dim.max, 3))
 
     def guards(self) -> list[Guard]:
         """All so far. Ranges and runtime assertions on sizes count too."""
         implied = []
         if self._environment is not None:
-            asserted: Any = itertools.chain.from_iterable(self._environment.deferred_runtime_asserts.values())
-            implied = [check.expr for check in asserted if check.expr.free_symbols <= self._sizes.keys()]
+            asserted = self._environment.runtime_assertions()
+            implied = [check for check in asserted if check.free_symbols <= self._sizes.keys()]
             for symbol in self._sizes:
-                bounds = self._environment.var_to_range[symbol]
-                implied += [sympy.Ge(symbol, bounds.lower)] if bounds.lower.is_Integer else []
-                implied += [sympy.Le(symbol, bounds.upper)] if bounds.upper.is_Integer else []
+                lower, upper = self._environment.bounds(symbol)
+                implied += [sympy.Ge(symbol, lower)] if lower.is_Integer else []
+                implied += [sympy.Le(symbol, upper)] if upper.is_Integer else []
         extra = [Guard(condition, "operator") for condition in filter(None, map(self._read, implied))]
         distinct: dict[Formula, Guard] = {}
         for guard in (*self._seen, *extra):
-            if distinct.setdefault(guard.condition, guard).kind == "operator" != guard.kind:
+            earlier = distinct.setdefault(guard.condition, guard)
+            if earlier.kind == "operator" and guard.kind != "operator":
                 distinct[guard.condition] = guard
         return list(distinct.values())
 
     def record_branch(self, condition: torch.SymBool, side: bool) -> None:
         """PyTorch leaves no guard for a branch that its earlier assumptions settle, though those may not hold."""
-        expression: Any = condition.node._expr
+        expression = torch_compat.unsimplified_expression_of(condition)
         if expression.free_symbols and expression.free_symbols <= self._sizes.keys():
             self._record(expression if side else sympy.Not(expression))
 
@@ -147,7 +107,7 @@ class GuardLog:
         """A number, a symbolic number or a SymPy expression, in terms of the profile's dimensions."""
         if isinstance(value, (bool, int, float)):
             return constant(value)
-        expression = value.node.expr if hasattr(value, "node") else value
+        expression = torch_compat.expression_of(value)
         if expression not in self._converted:
             self._converted[expression] = self._convert(expression)
         return self._converted[expression]
@@ -159,17 +119,16 @@ class GuardLog:
             return constant(bool(expression))
         if getattr(expression, "is_Number", False):
             return constant(int(expression) if expression.is_Integer else float(expression))
-        name = type(expression).__name__
-        if name == "Piecewise":
+        op = torch_compat.operator_of(expression)
+        if op == "piecewise":
             *cases, (result, _) = [(self.formula(value), self.formula(test)) for value, test in expression.args]
             for value, test in reversed(cases):
                 result = apply("where", test, value, result)
             return result
-        op = _BY_CLASS.get(name, name.removeprefix("OpaqueUnaryFn_").lower())
-        if op not in OPERATORS and name != "Identity":
+        if op not in OPERATORS and op != "identity":
             raise NotAFormula(str(expression))
         args = [self.formula(arg) for arg in expression.args]
-        return args[0] if name == "Identity" else apply(op, *args)
+        return args[0] if op == "identity" else apply(op, *args)
 
     def _read(self, expression: Any) -> Formula | None:
         try:
@@ -185,7 +144,6 @@ class GuardLog:
         stack = list(model_stack(sys._getframe()))
         kind: GuardKind = "operator"
         if stack and not self.operator_depth:
-            reads_value = any(frame.f_code.co_name in ("guard_int", "guard_float") for frame in stack)
-            kind = "value" if reads_value else "branch"
+            kind = "value" if any(map(torch_compat.reads_size_as_number, stack)) else "branch"
         namespace = next((f.f_globals for f in stack if is_model_file(f.f_code.co_filename)), None)
         self._seen.append(Guard(condition, kind, self._here(), namespace))

@@ -7,18 +7,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_free_unbacked_symbols
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ...errors import SourceLine
+from ...errors import Diagnostic, InputError, SourceLine
+from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder, is_model_file
 from ..diagnose.source_reading import is_message, numbers_in
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
-from .patching import apply_patch, replaced
+from .patching import apply_patch
 
 MAX_DECISIONS = 200
 """Far above any straight-line model: only a loop that ends on a tensor's value gets here."""
@@ -58,12 +59,11 @@ class Interception(TorchFunctionMode):
     def installed(self) -> Iterator[None]:
         with ExitStack() as stack:
             for lowering in self._lowerings:
-                for target, wrap in lowering.patches.items():
-                    apply_patch(stack, target, wrap, self._marker(lowering))
-            stack.enter_context(replaced(torch.SymBool, "__bool__", self._deciding(torch.SymBool.__bool__)))
-            stack.enter_context(replaced(torch.SymInt, "__repr__", self._noting_text(torch.SymInt.__repr__)))
+                self._apply_patches(lowering, stack)
+            stack.enter_context(patch.object(torch.SymBool, "__bool__", self._deciding(torch.SymBool.__bool__)))
+            stack.enter_context(patch.object(torch.SymInt, "__repr__", self._noting_text(torch.SymInt.__repr__)))
             attention = _with_plain_flags(functional.scaled_dot_product_attention)
-            stack.enter_context(replaced(functional, "scaled_dot_product_attention", attention))
+            stack.enter_context(patch.object(functional, "scaled_dot_product_attention", attention))
             stack.enter_context(self)
             yield
 
@@ -71,9 +71,9 @@ class Interception(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
-        if func in _TRUTH_TESTS and getattr(args[0], "constant", None) is None and _is_traced(args[0]):
+        if func in _TRUTH_TESTS and torch_compat.constant_of(args[0]) is None and torch_compat.is_traced(args[0]):
             return self._decide(args[0].reshape(()).bool())
-        if func in _COMPARISONS and any(map(_is_traced, args[:2])):
+        if func in _COMPARISONS and any(map(torch_compat.is_traced, args[:2])):
             same_shape = args[0].shape == args[1].shape or _COMPARISONS[func] is torch.isclose
             return same_shape and self._decide(_COMPARISONS[func](*args, **kwargs).all())
         self._log.operator_depth += 1
@@ -97,8 +97,14 @@ class Interception(TorchFunctionMode):
         finally:
             self._replacing.pop()
 
-    def _marker(self, lowering: Lowering) -> Callable[[], None]:
-        return lambda: self.used.add(lowering.name)
+    def _apply_patches(self, lowering: Lowering, stack: ExitStack) -> None:
+        for target, wrap in lowering.patches.items():
+            try:
+                apply_patch(stack, target, wrap, lambda: self.used.add(lowering.name))
+            except AttributeError as error:
+                message = f"the lowering {lowering.name} cannot patch {target}: {error}"
+                advice = f"install a release of the library that has it, or write `fix.disable: [{lowering.name}]`"
+                raise InputError(Diagnostic(message, help=advice)) from error
 
     def _noting_text(self, plain: Callable[[torch.SymInt], str]) -> Callable[[torch.SymInt], str]:
         """A size in a string leaves no guard, and what Python then does with the string cannot be followed."""
@@ -116,14 +122,16 @@ class Interception(TorchFunctionMode):
         def truth(condition: torch.SymBool) -> bool:
             if self._log.operator_depth:
                 return plain(condition)
-            if not has_free_unbacked_symbols(condition):
+            if not torch_compat.depends_on_values(condition):
                 side = plain(condition)
                 self._log.record_branch(condition, side)
                 return side
             try:
                 return plain(condition)
-            except GuardOnDataDependentSymNode:
-                expression = condition.node.expr
+            except RuntimeError as error:
+                if not torch_compat.is_undecided_condition(error):
+                    raise
+                expression = torch_compat.expression_of(condition)
                 if expression not in self._decided:
                     self._decided[expression] = self._decide(torch.scalar_tensor(condition, dtype=torch.bool))
                 return self._decided[expression]
@@ -152,7 +160,3 @@ def _with_plain_flags(function: Callable[..., Any]) -> Callable[..., Any]:
         return function(*args, **{k: bool(v) if isinstance(v, torch.SymBool) else v for k, v in kwargs.items()})
 
     return call
-
-
-def _is_traced(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, torch._subclasses.FakeTensor) or torch._subclasses.fake_tensor.is_fake(tensor)

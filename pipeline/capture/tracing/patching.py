@@ -3,50 +3,36 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from types import FunctionType, ModuleType
 from typing import Any
+from unittest.mock import patch
 
 from ..diagnose.source_lines import is_model_file
 
-_ABSENT = object()
-
-
-@contextmanager
-def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if before is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, before)
-
 
 def apply_patch(stack: ExitStack, target: str, wrap: Callable[[Any], Any], on_call: Callable[[], None]) -> None:
-    """Patch `module:attribute.path` if the model has imported that module, along with `from module import` aliases."""
+    """Patch `module:attribute.path` if the model has imported that module, along with `from module import` aliases.
+
+    Raises AttributeError if the module has no such attribute.
+    """
     module_name, path = target.split(":")
     if module_name not in sys.modules:
         return
     *parents, name = path.split(".")
-    owner = functools.reduce(getattr, parents, importlib.import_module(module_name))
-    if not hasattr(owner, name):
-        return
+    owner = functools.reduce(getattr, parents, sys.modules[module_name])
     original = getattr(owner, name)
     stand_in = wrap(original)
     if isinstance(stand_in, FunctionType):
         stand_in = _noticed(stand_in, on_call)
     is_static = isinstance(vars(owner).get(name), staticmethod) and not isinstance(stand_in, staticmethod)
-    stack.enter_context(replaced(owner, name, staticmethod(stand_in) if is_static else stand_in))
+    stack.enter_context(patch.object(owner, name, staticmethod(stand_in) if is_static else stand_in))
     if isinstance(owner, ModuleType) and callable(original):
         for module in _model_modules(len(sys.modules)):
             for alias in [key for key, value in vars(module).items() if value is original]:
-                stack.enter_context(replaced(module, alias, stand_in))
+                stack.enter_context(patch.object(module, alias, stand_in))
 
 
 def _noticed(function: Callable[..., Any], on_call: Callable[[], None]) -> Callable[..., Any]:

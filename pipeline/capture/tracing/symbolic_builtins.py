@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
-from .patching import replaced
+from .. import torch_compat
 
 Namespace = dict[str, Any]
 _SYMBOLS = (torch.SymInt, torch.SymFloat)
@@ -55,7 +56,7 @@ def _symbolic(name: str) -> Callable[..., Any]:
 
     def function(*args: Any) -> Any:
         if len(args) == 1 and isinstance(args[0], _SYMBOLS):
-            return getattr(torch.sym_float(args[0]), f"__sym_{name}__")()
+            return torch_compat.apply_symbolic_math(name, torch.sym_float(args[0]))
         return plain(*args)
 
     return function
@@ -84,5 +85,5 @@ def symbolic_builtins(namespaces: Iterable[Namespace]) -> Iterator[None]:
                 stack.callback(namespace.pop, name, None)
         if namespaces:
             for name, function in _MATH.items():
-                stack.enter_context(replaced(math, name, function))
+                stack.enter_context(patch.object(math, name, function))
         yield

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.export._trace
-import torch.fx.experimental._config
 import torch.fx.traceback
-from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
-from torch.fx.proxy import TracerBase
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ...config.profile import Profile, Sizes, names_in
-from ...errors import SourceLine
+from ...errors import InputError, SourceLine
 from ...graph import provenance
 from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
@@ -26,7 +20,6 @@ from ..lowering import Lowering
 from ..model.subject import Subject
 from .guards import GuardLog
 from .interception import Decision, Interception
-from .patching import replaced
 from .symbolic_builtins import Namespace, symbolic_builtins
 
 
@@ -67,12 +60,19 @@ class Tracer:
                 outputs = subject.select(subject.call_model(tensors))
             return (*outputs, *interception.conditions)
 
+        def record_line(node: torch.fx.Node) -> None:
+            """PyTorch keeps only frames named `forward`, which loses the line inside every helper function."""
+            if node.op == "call_function" and (source := current_source(subject.sources)):
+                node.meta["stack_trace"] = provenance.encode(source)
+
         # Tracing reads no values, so these pages are never touched, however large the size.
         example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)
         try:
-            with torch.no_grad(), symbolic_tracing(), _lines_recorded(subject.sources):
+            with torch.no_grad(), torch_compat.symbolic_tracing(), torch_compat.own_stack_traces(record_line):
                 entry = _Entry(subject.model, forward)
                 trace.program = torch.export.export(entry, example, dynamic_shapes=_free_axes(profile), strict=False)
+        except InputError:
+            raise
         except (Exception, SystemExit) as error:
             trace.error = error
         finally:
@@ -92,9 +92,8 @@ class _Entry(torch.nn.Module):
 def _give_values(model: torch.nn.Module, scalars: dict[str, torch.Tensor]) -> None:
     """Models keep flags and kernel sizes in one-element buffers. Those are constants, not data to branch on."""
     for name, buffer in model.named_buffers():
-        if name in scalars and isinstance(buffer, FakeTensor) and not scalars[name].is_floating_point():
-            with unset_fake_temporarily(), _disable_current_modes():
-                buffer.constant = scalars[name].clone()
+        if name in scalars and torch_compat.is_traced(buffer) and not scalars[name].is_floating_point():
+            torch_compat.set_constant(buffer, scalars[name])
 
 
 def is_dynamic(size: int | str, profile: Profile) -> bool:
@@ -109,18 +108,6 @@ def _free_axes(profile: Profile) -> Any:
     return {"tensors": tuple(axes)} if any(axes) else None
 
 
-@contextmanager
-def symbolic_tracing() -> Iterator[None]:
-    with ExitStack() as stack:
-        # Without this, PyTorch takes every size to be at least 2, and `if batch == 1` leaves no guard.
-        stack.enter_context(torch.fx.experimental._config.patch(backed_size_oblivious=True))  # type: ignore[attr-defined]
-        stack.enter_context(torch_compat.convolutions_of_any_size())
-        # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
-        for name in ("produce_guards_and_solve_constraints",):
-            stack.enter_context(replaced(torch.export._trace, name, lambda *args, **kwargs: None))
-        yield
-
-
 def source_in(meta: dict[str, Any], sources: SourceFinder) -> SourceLine | None:
     """The line in an FX node's metadata: ours, or the traceback that a saved program holds."""
     text = meta.get("stack_trace") or ""
@@ -130,19 +117,3 @@ def source_in(meta: dict[str, Any], sources: SourceFinder) -> SourceLine | None:
 def current_source(sources: SourceFinder) -> SourceLine | None:
     """The line being traced, or the line of the node that is being retraced."""
     return source_in(torch.fx.traceback.get_current_meta(), sources) or sources.here()
-
-
-@contextmanager
-def _lines_recorded(sources: SourceFinder) -> Iterator[None]:
-    """PyTorch keeps only frames named `forward`, which loses the line inside every helper function."""
-    create_node = TracerBase.create_node
-
-    def with_line(tracer: Any, kind: str, *args: Any, **kwargs: Any) -> torch.fx.Node:
-        tracer.record_stack_traces = False
-        node = create_node(tracer, kind, *args, **kwargs)
-        if kind == "call_function" and (source := current_source(sources)):
-            node.meta["stack_trace"] = provenance.encode(source)
-        return node
-
-    with replaced(TracerBase, "create_node", with_line):
-        yield

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ... import torch_compat
 from ...lowering import Lowering
+from ...torch_compat import statically_known_true
 
 aten = torch.ops.aten
 FEW_COORDINATES = 8
@@ -57,8 +58,8 @@ DISTANCES = Lowering(
     """,
     decompositions={
         aten.cdist.default: cdist,
-        aten._cdist_forward.default: cdist,
+        torch_compat.CDIST: cdist,
         aten.pdist.default: pdist,
-        aten._pdist_forward.default: pdist,
+        torch_compat.PDIST: pdist,
     },
 )

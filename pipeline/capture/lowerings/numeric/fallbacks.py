@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import torch_compat
 from ...lowering import Lowering
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -73,7 +74,7 @@ FALLBACKS = Lowering(
         prims.split_dim.default: lambda x, dim, outer: x.unflatten(dim, (outer, x.shape[dim] // outer)),
         prims.collapse_view.default: torch.flatten,
         prims.collapse.default: torch.flatten,
-        aten._neg_view.default: torch.neg,
+        torch_compat.NEGATED_VIEW: torch.neg,
         aten.diagonal_scatter.default: diagonal_scatter,
         aten.scaled_dot_product_attention.default: _attention,
     },

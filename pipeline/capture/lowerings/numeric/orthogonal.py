@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import torch_compat
 from ...lowering import Lowering, Unsupported
 from . import matrix_kernels as kernels
 from .matrices import common_batch, diagonal, identity, is_vector, stacked, unstacked
@@ -191,8 +192,8 @@ ORTHOGONAL = Lowering(
         aten.ormqr.default: ormqr,
         aten.linalg_householder_product.default: householder_product,
         aten.linalg_qr.default: qr,
-        aten._linalg_svd.default: svd,
-        aten._linalg_eigh.default: eigh,
+        torch_compat.SVD: svd,
+        torch_compat.EIGH: eigh,
         aten.linalg_pinv.atol_rtol_tensor: pinv,
         **{getattr(aten, name).default: function for name, function in _NEWER.items() if hasattr(aten, name)},
     },

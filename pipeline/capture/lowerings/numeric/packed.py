@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
+from ... import torch_compat
 from ...lowering import Lowering
 from .recurrent import RECURRENT, run_layers
 from .sizes import lengths_tensor, resized
@@ -40,8 +41,8 @@ def _padding(original: Callable[..., Any]) -> Callable[..., Any]:
         steps = steps.masked_fill(~mask.reshape(*mask.shape, *[1] * (rows.dim() - 1)), padding_value)
         if total_length is None:
             longest = lengths.max().item()
-            torch._check(longest >= 1)
-            torch._check(longest <= steps.shape[0])
+            torch_compat.assume(longest >= 1)
+            torch_compat.assume(longest <= steps.shape[0])
             steps = steps.narrow(0, 0, longest)  # type: ignore[arg-type]
         else:
             steps = resized(steps, 0, total_length, padding_value)
@@ -59,12 +60,12 @@ def _forwarding(original: Callable[..., Any]) -> Callable[..., Any]:
     def forward(self: Any, input: Any, hx: Any = None) -> Any:
         if not _is_padded(input):
             return original(self, input, hx)
-        self._update_flat_weights()
+        weights = torch_compat.recurrent_weights(self)
         mask, rows = input.batch_sizes, input.data
         states = _zero_states(self, rows, mask.shape[1]) if hx is None else [hx] if torch.is_tensor(hx) else hx
         # TensorRT computes the padding's steps too, so a NaN there must not get in.
         x = rows.reshape(*mask.shape, rows.shape[1]).masked_fill(~mask[..., None], 0)
-        y, *lasts = run_layers(self.mode, x, states, self._flat_weights, self.bias, self.num_layers, mask.sum(0).int())
+        y, *lasts = run_layers(self.mode, x, states, weights, self.bias, self.num_layers, mask.sum(0).int())
         return PackedSequence(y.flatten(0, 1), mask), tuple(lasts) if self.mode == "LSTM" else lasts[0]
 
     return forward

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from ...torch_compat import statically_known_true
 
 
 def lengths_tensor(lengths: Any) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import torch_compat
 from ...lowering import Lowering
 
 aten = torch.ops.aten
@@ -95,7 +96,7 @@ def _repeat_positions(repeats: Tensor, *, output_size: int | None = None) -> Ten
     counts, length = repeats.long(), repeats.shape[0]
     offsets = torch.cat([counts.new_zeros(1), counts]).cumsum(0)
     total: Any = offsets[-1].item() if output_size is None else output_size
-    torch._check(total >= 0)
+    torch_compat.assume(total >= 0)
     # Elements that are repeated 0 times write to a spare slot, so no other slot is written twice.
     present = counts > 0
     rank = torch.where(present, present.long().cumsum(0), 0)

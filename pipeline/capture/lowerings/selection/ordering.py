@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ... import torch_compat
 from ...lowering import Lowering
 from .searching import comparable
 
@@ -117,7 +118,7 @@ def _quantile(
 def _unique(x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
     if comparable(x).dtype == x.dtype:
         return NotImplemented
-    values, inverse, counts = aten._unique2.default(comparable(x), sorted, return_inverse, return_counts)
+    values, inverse, counts = torch_compat.UNIQUE(comparable(x), sorted, return_inverse, return_counts)
     return values.to(x.dtype), inverse, counts
 
 
@@ -174,7 +175,7 @@ UNIQUE = Lowering(
     Narrow types are widened around ONNX's Unique. Runs of equal values are found by comparing neighbours.
     """,
     decompositions={
-        aten._unique2.default: _unique,
+        torch_compat.UNIQUE: _unique,
         aten.unique_dim.default: _unique_slices,
         aten.unique_consecutive.default: _unique_consecutive,
     },

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ... import torch_compat
 from ...lowering import Lowering, Unsupported
+from ...torch_compat import statically_known_true
 
 aten = torch.ops.aten
 _MODES = ("sum", "mean", "max")
@@ -24,7 +26,6 @@ def _neutral(reduce: str, dtype: torch.dtype) -> float:
 
 def _is_larger(source: Tensor, index: Tensor) -> bool:
     """PyTorch lets the source be larger than the index, and ONNX does not."""
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
 
     return not all(statically_known_true(a == b) for a, b in zip(source.shape, index.shape, strict=False))
 
@@ -80,7 +81,7 @@ def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> 
 def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     bins = x.long()
     length: Any = torch.cat([bins + 1, bins.new_full((1,), minlength)]).amax(0).item()
-    torch._check(length >= minlength)
+    torch_compat.assume(length >= minlength)
     if weights is None:
         weights = torch.ones_like(bins)
     elif weights.dtype != torch.float32:

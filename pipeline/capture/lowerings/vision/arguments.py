@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ... import torch_compat
 from ...lowering import Replacement
 
 aten = torch.ops.aten
-_COPIES = (aten.to, aten._to_copy, aten.detach, aten.detach_, aten.clone, aten.alias, aten.lift_fresh_copy)
+_COPIES = (aten.to, torch_compat.TO_COPY, aten.detach, aten.detach_, aten.clone, aten.alias, aten.lift_fresh_copy)
 
 
 def number(value: Any) -> Any:
@@ -23,7 +22,7 @@ def number(value: Any) -> Any:
         value = value.item() if known is None else known
     elif hasattr(value, "item"):
         value = value.item()
-    if isinstance(value, torch.SymInt) and value.node.expr.is_number:
+    if isinstance(value, torch.SymInt) and torch_compat.expression_of(value).is_number:
         return int(value)
     return value
 
@@ -44,14 +43,14 @@ def is_fixed(*numbers: Any) -> bool:
 
 def surely(condition: Any) -> bool:
     """Whether the condition holds at every size."""
-    return bool(statically_known_true(condition))
+    return bool(torch_compat.statically_known_true(condition))
 
 
 def whole_ratio(larger: Any, smaller: Any) -> int | None:
     """The quotient, if it is the same whole number at every size."""
     if is_fixed(larger, smaller):
         return int(larger // smaller) if smaller and larger % smaller == 0 else None
-    ratio = _expression(larger) / _expression(smaller)
+    ratio = torch_compat.expression_of(larger) / torch_compat.expression_of(smaller)
     return int(ratio) if ratio.is_Integer else None
 
 
@@ -60,26 +59,20 @@ def when_exporting(replacement: Replacement, *leading: Any) -> Callable[..., Any
 
     @functools.wraps(replacement)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return NotImplemented if torch._C._get_tracing_state() else replacement(*leading, *args, **kwargs)
+        return NotImplemented if torch.jit.is_tracing() else replacement(*leading, *args, **kwargs)
 
     return call
 
 
-def _expression(size: Any) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else size
-
-
 def _known_content(tensor: torch.Tensor) -> Any:
     """What a tensor made from a number holds. Its `item()` would be a new symbol, unrelated to that number."""
-    if (constant := getattr(tensor, "constant", None)) is not None:
+    if (constant := torch_compat.constant_of(tensor)) is not None:
         return constant.item()
-    mode = get_proxy_mode()
-    slot = mode and get_proxy_slot(tensor, mode.tracer, None)
-    if not slot:
+    node = torch_compat.origin_of(tensor)
+    if node is None:
         return None
-    if slot.constant is not None:
-        return slot.constant.item()
-    node: Any = slot.proxy.node
+    if isinstance(node, torch.Tensor):
+        return node.item()
     while getattr(node.target, "overloadpacket", None) in _COPIES:
         node = node.args[0]
     if node.target is not aten.scalar_tensor.default:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ....graph.spatial.emitter import Emitter, Length, Term
+from ... import torch_compat
 from ...lowering import Lowering
 from .arguments import aten
 from .custom import custom_operator, translations
@@ -52,7 +52,9 @@ def widened(overload: Any, *args: Any, **kwargs: Any) -> Any:
     operands = [x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor) and x.dtype != torch.bool]
     if not operands or any(x.dtype not in _NARROW for x in operands):
         return NotImplemented
-    args, kwargs = tree_map_only(torch.Tensor, lambda x: x.int() if x.dtype in _NARROW else x, (args, kwargs))
+    args, kwargs = torch_compat.tree_map_only(
+        torch.Tensor, lambda x: x.int() if x.dtype in _NARROW else x, (args, kwargs)
+    )
     result = overload(*args, **kwargs)
     dtype = torch.result_type(*operands) if len(operands) == 2 else operands[0].dtype
     return result.to(dtype) if result.dtype == torch.int32 else result
@@ -61,7 +63,7 @@ def widened(overload: Any, *args: Any, **kwargs: Any) -> Any:
 def _overloads(*packets: Any) -> list[Any]:
     names = ("default", "self", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor", "Tensor_mode")
     overloads = [getattr(packet, name) for packet in packets for name in names if name in packet.overloads()]
-    return [overload for overload in overloads if "Tensor" in str(overload._schema.returns[0].type)]
+    return [overload for overload in overloads if "Tensor" in str(torch_compat.schema_of(overload).returns[0].type)]
 
 
 SHIFTS = Lowering(

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from ....graph.spatial import pooling
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ....graph.spatial.windows import Adaptive, Sliding
+from ... import torch_compat
 from ...lowering import Lowering, Replacement
 from .arguments import aten, is_fixed, number, per_axis, surely, when_exporting, whole_ratio
 from .custom import custom_operator, translations
@@ -176,7 +177,7 @@ def _replacements(axes: int) -> dict[str, Replacement]:
         f"max_pool{axes}d": when_exporting(max_pool, axes, False),
         f"max_pool{axes}d_with_indices": when_exporting(max_pool, axes, True),
         f"adaptive_avg_pool{axes}d": when_exporting(adaptive_avg_pool, axes),
-        f"_adaptive_avg_pool{axes}d": when_exporting(adaptive_avg_pool, axes),
+        torch_compat.ADAPTIVE_AVG_POOL.format(axes=axes): when_exporting(adaptive_avg_pool, axes),
         f"adaptive_max_pool{axes}d": when_exporting(adaptive_max_pool, axes, True),
     }
 
@@ -187,9 +188,8 @@ for _axes in (1, 2, 3):
     for _name, _replacement in _replacements(_axes).items():
         if hasattr(aten, _name):
             _DECOMPOSITIONS[getattr(aten, _name).default] = _replacement
-        _CALLS |= {
-            getattr(home, _name): _replacement for home in (torch, torch._C._nn, aten, F) if hasattr(home, _name)
-        }
+        _CALLS |= {getattr(home, _name): _replacement for home in (torch, aten, F) if hasattr(home, _name)}
+        _CALLS |= dict.fromkeys(torch_compat.native_functions(_name), _replacement)
     # Unlike the operator of its name, this function returns no indices.
     _CALLS[getattr(F, f"adaptive_max_pool{_axes}d")] = when_exporting(adaptive_max_pool, _axes, False)
     _CALLS[getattr(F, f"adaptive_max_pool{_axes}d_with_indices")] = when_exporting(adaptive_max_pool, _axes, True)

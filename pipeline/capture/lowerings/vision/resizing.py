@@ -14,6 +14,7 @@ from onnx import TensorProto
 from ....graph.spatial import resampling
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ....graph.spatial.resampling import Filter, Stretch
+from ... import torch_compat
 from ...lowering import Lowering, Unsupported
 from . import torchscript
 from .arguments import aten, is_fixed, per_axis, surely, when_exporting, whole_ratio
@@ -142,6 +143,12 @@ def _symbolic(mode: str, axes: int, antialias: bool = False) -> Any:
     return symbolic
 
 
+_UNTRANSLATED = {
+    **{torch_compat.UPSAMPLE_ANTIALIASED.format(mode=mode): (mode, 2, True) for mode in ("bilinear", "bicubic")},
+    **{torch_compat.UPSAMPLE_NEAREST_EXACT.format(axes=axes): ("nearest-exact", axes, False) for axes in (1, 2, 3)},
+}
+"""The operators that neither exporter writes, each with its mode, its number of axes and whether it antialiases."""
+
 INTERPOLATE = Lowering(
     "interpolate",
     """Resizes as PyTorch does at every size, where ONNX's Resize would not.
@@ -156,14 +163,8 @@ The rest becomes, for each axis, a Gather of every output's taps and their weigh
 `area` is adaptive average pooling.""",
     calls={F.interpolate: when_exporting(interpolate)},
     decompositions={
-        aten._upsample_bilinear2d_aa.vec: _from_aten("bilinear", antialias=True),
-        aten._upsample_bicubic2d_aa.vec: _from_aten("bicubic", antialias=True),
-        **{getattr(aten, f"_upsample_nearest_exact{axes}d").vec: _from_aten("nearest-exact") for axes in (1, 2, 3)},
+        getattr(aten, name).vec: _from_aten(mode, antialias) for name, (mode, _, antialias) in _UNTRANSLATED.items()
     },
     translations=translations(_resize_axis),
-    symbolics={
-        "aten::_upsample_bilinear2d_aa": _symbolic("bilinear", 2, antialias=True),
-        "aten::_upsample_bicubic2d_aa": _symbolic("bicubic", 2, antialias=True),
-        **{f"aten::_upsample_nearest_exact{axes}d": _symbolic("nearest-exact", axes) for axes in (1, 2, 3)},
-    },
+    symbolics={f"aten::{name}": _symbolic(*form) for name, form in _UNTRANSLATED.items()},
 )

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import torch
-from torch.utils import _pytree as pytree
 
+from .... import torch_compat
 from ..matrices import identity, is_vector
 from .pair import Pair, is_complex, paired, polar, power
 
@@ -20,13 +20,15 @@ _FILLS = ("value", "fill_value", "self", "other", "s")
 
 
 def _named(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    named = {argument.name: value for argument, value in zip(overload._schema.arguments, args, strict=False)} | kwargs
+    named = {
+        argument.name: value for argument, value in zip(torch_compat.schema_of(overload).arguments, args, strict=False)
+    } | kwargs
     return {name: value.to_real() if isinstance(value, torch.dtype) else value for name, value in named.items()}
 
 
 def _call(overload: Any, named: dict[str, Any]) -> Any:
     # A part is not laid out in memory as the whole was.
-    if overload in (aten.view.default, aten._unsafe_view.default):
+    if overload in (aten.view.default, torch_compat.UNSAFE_VIEW):
         return named["self"].reshape(named["size"])
     return overload(**named)
 
@@ -67,11 +69,11 @@ def _of_real_part(overload: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _multilinear(overload: Any, *args: Any, **kwargs: Any) -> Pair:
     """Products: one real product for each choice of parts."""
-    leaves, tree = pytree.tree_flatten((args, kwargs), is_leaf=lambda leaf: isinstance(leaf, Pair))
+    leaves, tree = torch_compat.tree_flatten((args, kwargs), is_leaf=lambda leaf: isinstance(leaf, Pair))
     choices = [[(leaf.re, 0), (leaf.im, 1)] if isinstance(leaf, Pair) else [(leaf, 0)] for leaf in leaves]
     sums: list[Any] = [None, None]
     for choice in itertools.product(*choices):
-        args, kwargs = pytree.tree_unflatten([part for part, _ in choice], tree)
+        args, kwargs = torch_compat.tree_unflatten([part for part, _ in choice], tree)
         term, (negative, slot) = overload(*args, **kwargs), divmod(sum(turn for _, turn in choice) % 4, 2)
         sums[slot] = term if sums[slot] is None else sums[slot] - term if negative else sums[slot] + term
     return Pair(*sums)
@@ -134,7 +136,7 @@ def _converted(z: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _spread(overload: Any, z: Pair, *args: Any, **kwargs: Any) -> Any:
-    variance = getattr(aten.var, overload._overloadname)
+    variance = getattr(aten.var, torch_compat.schema_of(overload).overload_name or "default")
     total = variance(z.re, *args, **kwargs) + variance(z.im, *args, **kwargs)
     return total.sqrt() if overload.overloadpacket is aten.std else total
 

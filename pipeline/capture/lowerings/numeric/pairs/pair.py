@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,4 +126,4 @@ def _times(part: Any, factor: Any) -> Any:
     return part * factor
 
 
-pytree.register_pytree_node(Pair, lambda pair: ([pair.re, pair.im], None), lambda parts, _: Pair(*parts))
+torch.export.register_dataclass(Pair)  # so that tracing sees the two tensors

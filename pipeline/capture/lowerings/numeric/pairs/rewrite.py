@@ -9,11 +9,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._guards import detect_fake_mode
 from torch.export import ExportedProgram
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils import _pytree as pytree
 
+from .... import torch_compat
 from ....lowering import Unsupported
 from ..fourier import OVERLOADS
 from .operators import HANDLERS
@@ -29,7 +27,7 @@ def as_real_pairs(program: ExportedProgram) -> ExportedProgram:
     if not any(_concerns(node) for graph in _graphs(program) for node in graph.graph.nodes):
         return program
     program = program.run_decompositions({})  # Writes through views become plain operators.
-    with torch.no_grad(), detect_fake_mode([node.meta.get("val") for node in program.graph.nodes]):  # type: ignore[union-attr]
+    with torch.no_grad(), torch_compat.fake_mode_of([node.meta.get("val") for node in program.graph.nodes]):
         for module in _graphs(program):
             _Rewriter(module.graph).run()
             module.recompile()
@@ -45,13 +43,15 @@ def _graphs(program: ExportedProgram) -> list[fx.GraphModule]:
 
 def _is_complex(value: Any) -> bool:
     value = value.meta.get("val") if isinstance(value, fx.Node) else value
-    return any(isinstance(v, complex) or (torch.is_tensor(v) and v.is_complex()) for v in pytree.tree_leaves(value))
+    return any(
+        isinstance(v, complex) or (torch.is_tensor(v) and v.is_complex()) for v in torch_compat.tree_leaves(value)
+    )
 
 
 def _concerns(node: fx.Node) -> bool:
     if node.op != "call_function":
         return False
-    return node.target in OVERLOADS or any(map(_is_complex, pytree.tree_leaves((node, node.args, node.kwargs))))
+    return node.target in OVERLOADS or any(map(_is_complex, torch_compat.tree_leaves((node, node.args, node.kwargs))))
 
 
 def _typed(result: Any, expected: Any) -> Any:
@@ -61,7 +61,7 @@ def _typed(result: Any, expected: Any) -> Any:
     if not torch.is_tensor(expected):
         return result
     if expected.is_complex():
-        return pytree.tree_map(lambda part: part.to(expected.dtype.to_real()), paired(result))
+        return torch_compat.tree_map_only(torch.Tensor, lambda part: part.to(expected.dtype.to_real()), paired(result))
     if isinstance(result, Pair):
         result = (result.re != 0) | (result.im != 0) if expected.dtype == torch.bool else result.re
     return result.to(expected.dtype)
@@ -70,8 +70,8 @@ def _typed(result: Any, expected: Any) -> Any:
 def _decomposed(overload: Any, *args: Any, **kwargs: Any) -> Any:
     """One step of PyTorch's own decomposition, which may again have complex values."""
     result = OVERLOADS.get(overload, overload.decompose)(*args, **kwargs)
-    if result is NotImplemented and overload in torch._decomp.decomposition_table:
-        result = torch._decomp.decomposition_table[overload](*args, **kwargs)
+    if result is NotImplemented and (decomposition := torch_compat.own_decomposition(overload)):
+        result = decomposition(*args, **kwargs)
     if result is NotImplemented:
         raise NotImplementedError
     return result
@@ -90,15 +90,15 @@ class _Rewriter:
             if node in self.pairs or node in self.replaced:
                 if node.op == "call_function" and not node.users:
                     self.graph.erase_node(node)
-            elif node.target in (aten.view.default, aten._unsafe_view.default):
+            elif node.target in (aten.view.default, torch_compat.UNSAFE_VIEW):
                 node.target = aten.reshape.default  # What was read from a complex tensor now has other strides.
         self.graph.eliminate_dead_code()
 
     def _lower(self, nodes: Iterable[fx.Node], depth: int) -> None:
         for node in filter(_concerns, nodes):
-            if node.target is aten._assert_tensor_metadata.default:
+            if node.target is torch_compat.ASSERT_METADATA:
                 self.graph.erase_node(node)
-            elif isinstance(node.target, torch._ops.OpOverload):
+            elif torch_compat.is_overload(node.target):
                 self._lower_operator(node, depth)
             elif node.target is not operator.getitem:
                 self._rejoin(node)
@@ -150,25 +150,27 @@ class _Rewriter:
 
     def _splice(self, before: fx.Node, function: Callable[..., Any], arguments: Any) -> tuple[Any, list[fx.Node]]:
         """Trace a function of the arguments into the graph. Gives its result, with nodes for tensors, and the nodes."""
-        leaves, tree = pytree.tree_flatten(arguments)
+        leaves, tree = torch_compat.tree_flatten(arguments)
         inputs = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, fx.Node)))
         result_trees = []
 
         def flat(*values: Any) -> list[Any]:
             given = dict(zip(inputs, values, strict=True))
-            args, kwargs = pytree.tree_unflatten([given[x] if isinstance(x, fx.Node) else x for x in leaves], tree)
-            results, result_tree = pytree.tree_flatten(function(*args, **kwargs))
+            args, kwargs = torch_compat.tree_unflatten(
+                [given[x] if isinstance(x, fx.Node) else x for x in leaves], tree
+            )
+            results, result_tree = torch_compat.tree_flatten(function(*args, **kwargs))
             result_trees.append(result_tree)
             return results
 
-        traced = make_fx(flat, pre_dispatch=True)(*(_distinct(node.meta["val"]) for node in inputs)).graph
+        traced = torch_compat.make_fx(flat, pre_dispatch=True)(*(_distinct(node.meta["val"]) for node in inputs)).graph
         copies = dict(zip(traced.find_nodes(op="placeholder"), inputs, strict=True))
         with self.graph.inserting_before(before):
             results = self.graph.graph_copy(traced, copies)
         added = list(copies.values())[len(inputs) :]
         for node in added:
             node.meta.update({key: before.meta[key] for key in _PROVENANCE if key in before.meta})
-        return pytree.tree_unflatten(results, result_trees[0]), added  # type: ignore[arg-type]
+        return torch_compat.tree_unflatten(results, result_trees[0]), added
 
 
 def _distinct(value: Any) -> Any:

@@ -29,7 +29,7 @@ def _around(stand_in: Callable[..., Any]) -> Callable[[Any], Any]:
     def patch(original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
-            return original(*args, **kwargs) if torch._C._is_tracing() else stand_in(original, *args, **kwargs)
+            return original(*args, **kwargs) if torch.jit.is_tracing() else stand_in(original, *args, **kwargs)
 
         return patched
 

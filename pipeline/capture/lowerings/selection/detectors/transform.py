@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .... import torch_compat
 from .rows import cut_all, uncut_all
 
 
@@ -28,8 +29,8 @@ def _(image: Tensor, min_size: int, max_size: int) -> tuple[Tensor, Tensor]:
 def _as_size(value: Tensor, largest: int) -> Any:
     """A size of its own. As a formula of the input's sizes it would swell with every layer that follows."""
     size = value.item()
-    torch._check(size >= 1)
-    torch._check(size <= largest)
+    torch_compat.assume(size >= 1)
+    torch_compat.assume(size <= largest)
     return size
 
 
@@ -59,8 +60,8 @@ def batch_images(self: Any, images: list[Tensor], size_divisible: int = 32) -> T
     height, width = padded(1), padded(2)
     rims = [(0, width - image.shape[2], 0, height - image.shape[1]) for image in images]
     for rim in rims:
-        torch._check(rim[1] >= 0)
-        torch._check(rim[3] >= 0)
+        torch_compat.assume(rim[1] >= 0)
+        torch_compat.assume(rim[3] >= 0)
     return torch.stack([functional.pad(image, rim) for image, rim in zip(images, rims, strict=True)])
 
 
