@@ -18,7 +18,7 @@ from .source_lines import summary_of
 
 
 class ExporterFault(ConversionError):
-    """torch.export failed for a reason that is no branch of the model's, so the other exporter may be tried."""
+    """An exporter failed for a reason that is no branch of the model's, so the other may be tried."""
 
 
 def untraceable(variant: Variant, subject: Subject) -> ConversionError:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...checks.probes import feed_bytes, random_feed
+from ...checks.probes import feed_bytes, probe_sizes, random_feed
 from ...checks.references import Origin, ReferenceWriter
 from ...config import Config
 from ...config.profile import Sizes, describe
@@ -22,6 +22,7 @@ from ...progress import note
 DATA_BATCHES = 4
 """How many batches of `data` become references."""
 MIN_PROBES = 3
+_EXTRA_PROBES_WITHOUT_GUARDS = 8
 
 
 class ModelRaised(Exception):
@@ -92,10 +93,12 @@ class ProbeSet:
             if sizes is not None and self._affordable(sizes) and not any(_same(p.inputs, batch) for p in self.all):
                 self.keep(self.call(sizes, {spec.name: batch[spec.name] for spec in self.profile.inputs}, "data"))
 
-    def add_standard(self, sizes: list[Sizes]) -> None:
-        """`data`, then these sizes. Where max is past the budget, each dimension's own largest size stands in."""
+    def add_planned(self, without_guards: bool = False) -> None:
+        """`data`, the corners and seeded sizes. Where max is past the budget, each dimension's largest stands in."""
+        settings = self._config.verify
+        count = settings.probes + (_EXTRA_PROBES_WITHOUT_GUARDS if without_guards else 0)
         self.add_data()
-        for each in sizes:
+        for each in probe_sizes(self.profile, count, settings.seed):
             self.at(each)
         smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"))
         if not (largest.outputs or largest.raised):

@@ -5,21 +5,22 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 import torch
 
-from ...checks.probes import probe_sizes
 from ...errors import ConversionError, Diagnostic
 from ...progress import note
+from .. import torch_compat
 from ..branches.composer import Composer
 from ..branches.coverage import Coverage, Unexplained
 from ..branches.regions import NeedsSymbolicBuiltins, Regions
 from ..diagnose.mismatch import explain_mismatch
 from ..diagnose.refusals import ExporterFault
-from ..diagnose.source_lines import is_model_file
+from ..diagnose.source_lines import is_model_file, summary_of
+from ..evidence.canary import canary_faults, untested_release
 from ..evidence.candidate import Candidate, Failure
 from ..evidence.of_guards import coverage_warnings, guard_evidence
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
@@ -31,8 +32,6 @@ from ..to_onnx.translation import NoTranslation, Translator
 from ..tracing.trace import Tracer
 from .captured import Captured
 from .torchscript import export_torchscript
-
-_EXTRA_PROBES_WITHOUT_GUARDS = 8
 
 
 @dataclass
@@ -46,17 +45,46 @@ class Exporters:
     _branches_seen: bool = field(default=False, init=False)
 
     def capture(self) -> Captured:
-        choice = self.subject.config.export.exporter
-        if choice == "torchscript" or isinstance(self.subject.model, torch.jit.ScriptModule):
+        settings = self.subject.config.export
+        if settings.exporter == "torchscript" or isinstance(self.subject.model, torch.jit.ScriptModule):
             return self._with_torchscript()
+        if torch_compat.is_tested(torch.__version__):
+            return self._with_guards()
+        faults = canary_faults(settings.opset)
+        warning = untested_release(faults)
+        try:
+            captured = self._without_guards() if faults else self._with_guards()
+        except ConversionError as error:
+            raise ConversionError(*error.diagnostics, warning) from error
+        evidence = captured.evidence | {"canary": {"pytorch": str(torch.__version__), "faults": faults}}
+        if faults:
+            evidence |= sampled_evidence(self.probes, f"the guards of PyTorch {torch.__version__} cannot be relied on")
+        return replace(captured, evidence=evidence, warnings=(warning, *captured.warnings))
+
+    def _with_guards(self) -> Captured:
         try:
             return self._with_torch_export()
         except ExporterFault as fault:
-            if choice == "dynamo" or self._branches_seen:
-                raise ConversionError(*fault.diagnostics) from fault
-            with contextlib.suppress(ConversionError):
-                return self._with_torchscript(instead_of=fault.diagnostics[0])
-            raise ConversionError(*fault.diagnostics) from fault
+            if self.subject.config.export.exporter == "auto" and not self._branches_seen:
+                with contextlib.suppress(ConversionError):
+                    return self._with_torchscript(instead_of=fault.diagnostics[0])
+            raise
+
+    def _without_guards(self) -> Captured:
+        """TorchScript comes first: its tracer warns of a branch on a size, which torch.export may now freeze unseen."""
+        blockers: tuple[Diagnostic, ...] = ()
+        if self.subject.config.export.exporter == "auto":
+            try:
+                return self._with_torchscript()
+            except ExporterFault as fault:
+                blockers = fault.diagnostics
+        self.probes.add_planned(without_guards=True)
+        try:
+            return self._with_torch_export()
+        except ConversionError as error:
+            raise ConversionError(*blockers, *error.diagnostics) from error
+        except (ImportError, AttributeError, TypeError) as error:
+            raise ConversionError(*blockers, f"torch.export cannot be used ({summary_of(error)})") from error
 
     def _with_torch_export(self) -> Captured:
         tracer = Tracer(self.subject, self.lowerings)
@@ -92,7 +120,7 @@ class Exporters:
         regions = Regions(tracer, space, self.probes, settings.max_variants)
         first = regions.add(self.example.sizes).variant
         self.probes.footprint = first.footprint_model()
-        self._add_standard_probes()
+        self.probes.add_planned()
         composer = Composer(subject, Translator(self.lowerings, settings.opset, subject.sources, space), space)
         coverage = Coverage(regions, composer, self.probes, space, self._candidate, settings.max_variants)
         try:
@@ -117,11 +145,11 @@ class Exporters:
 
     def _with_torchscript(self, instead_of: Diagnostic | None = None) -> Captured:
         note("exporting with the TorchScript exporter")
-        self._add_standard_probes(extra=_EXTRA_PROBES_WITHOUT_GUARDS)
+        self.probes.add_planned(without_guards=True)
         candidate = self._candidate(export_torchscript(self.subject, self.example, self.lowerings, self.scratch))
         failures: list[Failure] = candidate.failures(self.probes.all, self.probes)
         if failures:
-            raise ConversionError(explain_mismatch(candidate.model, failures, self.subject))
+            raise ExporterFault(explain_mismatch(candidate.model, failures, self.subject))
         rejected = tuple(rejected_sizes(self.probes, SizeSpace(self.subject.profile), []))
         warnings = list(rejected)
         if instead_of:
@@ -132,10 +160,6 @@ class Exporters:
 
     def _candidate(self, model: ir.Model) -> Candidate:
         return Candidate(model, self.destination, self.scratch)
-
-    def _add_standard_probes(self, extra: int = 0) -> None:
-        settings = self.subject.config.verify
-        self.probes.add_standard(probe_sizes(self.subject.profile, settings.probes + extra, settings.seed))
 
     def _expect_shapes(self, coverage: Coverage) -> None:
         """Give each size past the budget the shapes that tracing found, for TensorRT's analysis to be held against."""

@@ -16,6 +16,7 @@ from ...config import Config
 from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
 from ...store.structure import Structure
+from ..diagnose.refusals import ExporterFault
 from ..evidence.first_call import first_answer
 from ..evidence.probing import ModelRaised, Probe, ProbeSet
 from ..evidence.weak_evidence import weak_evidence
@@ -38,7 +39,11 @@ def capture_module(
             probes.at(config.profile.corner("opt"))
         example = first_answer(probes, config)
         _refuse_memory(subject, example)
-        captured = Exporters(subject, probes, example, _lowerings(config), graph, scratch).capture()
+        try:
+            captured = Exporters(subject, probes, example, _lowerings(config), graph, scratch).capture()
+        except ExporterFault as fault:
+            # The parent process unpickles the error, and must not need PyTorch for that.
+            raise ConversionError(*fault.diagnostics) from fault
         if isinstance(module, SavedProgram) and captured.rejected:
             message = "the saved program was exported for other sizes than the config declares"
             raise ConversionError(

@@ -8,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 
-from ...checks.probes import probe_sizes
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import ConversionError, Diagnostic, InputError
@@ -26,8 +25,6 @@ from ..model.output_names import OutputError, choose_outputs
 from ..sizes.space import SizeSpace
 from ..to_onnx.interface import declared_shape, name_interface
 from .captured import Captured
-
-_EXTRA_PROBES = 8
 
 
 def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tuple[Captured, ProbeSet, Structure]:
@@ -52,7 +49,7 @@ def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tupl
 
     probes = ProbeSet(config, run)
     first_answer(probes, config)
-    probes.add_standard(probe_sizes(config.profile, config.verify.probes + _EXTRA_PROBES, config.verify.seed))
+    probes.add_planned(without_guards=True)
     candidate = Candidate(model, graph, scratch)
     if failures := candidate.failures(probes.all, probes):
         message = f"{file.name} gives other results when it is run again at {failures[0].probe.label}"

@@ -26,6 +26,7 @@ from ...config.code_files import owner_of
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...graph import provenance
 from .. import torch_compat
+from ..diagnose.refusals import ExporterFault
 from ..diagnose.source_lines import is_model_file, model_stack, summary_of
 from ..diagnose.source_reading import is_check
 from ..evidence.probing import Probe
@@ -77,7 +78,10 @@ def export_torchscript(subject: Subject, example: Probe, lowerings: Sequence[Low
             )
     except Exception as error:
         where = _source(subject, str(error)) or subject.sources.raised(error) or subject.definition
-        blockers.append(Diagnostic("the TorchScript exporter cannot export this", where, (summary_of(error),)))
+        failure = Diagnostic("the TorchScript exporter cannot export this", where, (summary_of(error),))
+        if not blockers:
+            raise ExporterFault(failure) from error
+        blockers.append(failure)
     finally:
         subject.state.restore()
     if blockers:
