@@ -32,16 +32,19 @@ class ExportResult:
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
     """This runs the user's code. It raises ConversionError rather than write a graph that is wrong on a probe."""
+    from .capture.to_onnx.interface import last_line, write
     from .capture.to_onnx.interface_report import output_specs, refuse_changing_outputs, refuse_static_dimensions
     from .capture.to_onnx.padded_outputs import pad_outputs
 
     with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
         captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
         refuse_static_dimensions(probes, captured)
-        refuse_changing_outputs(probes, captured.candidate.last_line())
+        refuse_changing_outputs(probes, last_line(captured.candidate.model))
         error = max(captured.candidate.compare(probe).error for probe in probes.answered)
         captured.candidate.promote()
-    structure = pad_outputs(graph, probes, structure, config)
+    if config.export.pad_outputs:
+        structure = pad_outputs(captured.candidate.model, probes, structure, config)
+        write(captured.candidate.model, graph)
     probes.write(references)
     evidence = captured.evidence
     return ExportResult(

@@ -11,6 +11,7 @@ import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 from typing import Any
 from unittest.mock import patch
@@ -85,6 +86,25 @@ def set_module_versions(state: Any, versions: Any) -> None:
 def rebuild_tensor(function: str, *arguments: Any) -> Any:
     """Calls the function of this name that a checkpoint's pickle asks for."""
     return getattr(torch._utils, function)(*arguments)
+
+
+# TorchScript, which PyTorch is removing. In 2.16, `load` and `trace` are left only under these names.
+
+
+def load_torchscript(path: Path) -> Any:
+    return pkgutil.resolve_name("torch.jit._serialization:load")(path, map_location="cpu")
+
+
+def trace_torchscript(module: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> Any:
+    return pkgutil.resolve_name("torch.jit._trace:trace")(module, inputs, check_trace=False)
+
+
+def is_torchscript(module: torch.nn.Module) -> bool:
+    return isinstance(module, getattr(torch.jit, "ScriptModule", ()))
+
+
+def is_torchscript_tracing() -> bool:
+    return hasattr(torch.jit, "is_tracing") and torch.jit.is_tracing()
 
 
 # Operators
@@ -331,6 +351,7 @@ insert_type_promotions = _function(f"{_EXPORTER}._fx_passes:insert_type_promotio
 remove_assertions = _function(f"{_EXPORTER}._fx_passes:remove_assertion_nodes")
 _translated_overloads = _function(f"{_EXPORTER}._decomp:get_onnx_implemented_overloads")
 _decompositions_sparing = _function(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")
+_onnx_tensor = _function(f"{_EXPORTER}._core:TorchTensor")
 _set_shape_and_type = _function(f"{_EXPORTER}._core:_set_shape_type")
 _translate_program = _function(f"{_EXPORTER}._core:_exported_program_to_onnx_program")
 
@@ -366,8 +387,21 @@ def translate_program(
         else:
             on_node(node, None)
 
-    with patch(handler, translate_node), patch(f"{_EXPORTER}._core._set_node_metadata", annotate):
-        return _translate_program(program, registry=registry).model
+    def first_registered(node: torch.fx.Node, overloads: Any) -> tuple[Any, str]:
+        """Ours come first, as in later releases. PyTorch 2.8 would pass over them for their annotations."""
+        return overloads[0].onnx_function, ""
+
+    with (
+        patch(handler, translate_node),
+        patch(f"{_EXPORTER}._core._set_node_metadata", annotate),
+        patch(f"{_EXPORTER}._dispatching.get_matching_overload", first_registered, create=True),
+    ):
+        model = _translate_program(program, registry=registry).model
+    for weight in model.graph.initializers.values():
+        # PyTorch 2.8 declares a complex weight as real pairs, and then stores it as it is.
+        if weight.const_value.dtype.name.startswith("COMPLEX"):
+            weight.const_value = _onnx_tensor(torch.view_as_real(weight.const_value.raw.resolve_conj()), weight.name)
+    return model
 
 
 def _placeholder(example: Any, opset: Any) -> Any:

@@ -21,6 +21,10 @@ Origin = Literal["random", "data", "stress"]
 _INDEX = "index.json"
 
 
+def probe_label(sizes: Sizes, origin: Origin) -> str:
+    return describe(sizes) + {"random": "", "data": " on data", "stress": " on extreme values"}[origin]
+
+
 @dataclass(frozen=True)
 class Reference:
     """One call of the model. Its tensors stay on disk until they are asked for."""
@@ -36,7 +40,7 @@ class Reference:
 
     @property
     def label(self) -> str:
-        return describe(self.sizes) + {"random": "", "data": " on data", "stress": " on extreme values"}[self.origin]
+        return probe_label(self.sizes, self.origin)
 
     def inputs(self) -> Feed:
         return self._read("inputs")

@@ -1,4 +1,4 @@
-"""Turns terms back into an ONNX graph. What only one side of a choice needs goes inside that side."""
+"""Turns expressions back into an ONNX graph. What only one side of a choice needs goes inside that side."""
 
 from __future__ import annotations
 
@@ -8,25 +8,25 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .terms import Term, captured_by, reachable
+from .exprs import Expr, captured_by, reachable
 
-Scope = ChainMap[Term, Any]
+Scope = ChainMap[Expr, Any]
 
 
-def assemble(outputs: Sequence[Term], like: ir.Model) -> ir.Model:
+def assemble(outputs: Sequence[Expr], like: ir.Model) -> ir.Model:
     """A model with the inputs and opsets of `like`."""
     inputs = [_copy_of(value) for value in like.graph.inputs]
     scope: Scope = ChainMap()
-    for term in sorted(reachable(outputs), key=lambda term: term.serial):
-        if term.kind == "input":
-            scope[term] = inputs[term.key]
-        elif term.kind == "constant":
-            scope[term] = ir.val(f"{term.original.name}_{term.serial}", const_value=term.original.const_value)
-    constants = [value for term, value in scope.items() if term.kind == "constant"]
+    for expr in sorted(reachable(outputs), key=lambda expr: expr.serial):
+        if expr.kind == "input":
+            scope[expr] = inputs[expr.key]
+        elif expr.kind == "constant":
+            scope[expr] = ir.val(f"{expr.original.name}_{expr.serial}", const_value=expr.original.const_value)
+    constants = [value for expr, value in scope.items() if expr.kind == "constant"]
     nodes = _nodes_for(outputs, scope)
     graph = ir.Graph(
         inputs,
-        [scope[term] for term in outputs],
+        [scope[expr] for expr in outputs],
         nodes=nodes,
         initializers=constants,
         opset_imports=dict(like.opset_imports),
@@ -39,40 +39,40 @@ def _copy_of(value: ir.Value) -> ir.Value:
     return ir.Value(name=value.name, type=value.type, shape=value.shape)
 
 
-def _sides(choice: Term) -> tuple[list[Term], list[Term]]:
+def _sides(choice: Expr) -> tuple[list[Expr], list[Expr]]:
     operands = [operand for operand in choice.operands[1:] if operand]
     return operands[: choice.key], operands[choice.key :]
 
 
-def _always_needed(roots: Sequence[Term], scope: Scope) -> list[Term]:
-    needed: set[Term] = set()
-    pending: list[Term | None] = list(roots)
+def _always_needed(roots: Sequence[Expr], scope: Scope) -> list[Expr]:
+    needed: set[Expr] = set()
+    pending: list[Expr | None] = list(roots)
     while pending:
-        if (term := pending.pop()) and term not in needed and term not in scope:
-            needed.add(term)
-            if term.kind == "choice":
-                then, other = (set(_always_needed(side, scope)) for side in _sides(term))
-                pending += [term.operands[0], *(then & other)]
+        if (expr := pending.pop()) and expr not in needed and expr not in scope:
+            needed.add(expr)
+            if expr.kind == "choice":
+                then, other = (set(_always_needed(side, scope)) for side in _sides(expr))
+                pending += [expr.operands[0], *(then & other)]
             else:
-                pending += term.operands
-    return sorted(needed, key=lambda term: term.serial)
+                pending += expr.operands
+    return sorted(needed, key=lambda expr: expr.serial)
 
 
-def _nodes_for(roots: Sequence[Term], scope: Scope) -> list[ir.Node]:
+def _nodes_for(roots: Sequence[Expr], scope: Scope) -> list[ir.Node]:
     nodes = []
-    for term in _always_needed(roots, scope):
-        if term.kind == "pick":
-            scope[term] = value = scope[term.operands[0]].outputs[term.key]  # type: ignore[index]
-            value.name, value.type, value.shape = term.original.name, term.original.type, term.original.shape
+    for expr in _always_needed(roots, scope):
+        if expr.kind == "pick":
+            scope[expr] = value = scope[expr.operands[0]].outputs[expr.key]  # type: ignore[index]
+            value.name, value.type, value.shape = expr.original.name, expr.original.type, expr.original.shape
         else:
-            scope[term] = _if_node(term, scope) if term.kind == "choice" else _plain_node(term, scope)
-            nodes.append(scope[term])
+            scope[expr] = _if_node(expr, scope) if expr.kind == "choice" else _plain_node(expr, scope)
+            nodes.append(scope[expr])
     return nodes
 
 
-def _plain_node(term: Term, scope: Scope) -> ir.Node:
-    original: ir.Node = term.original
-    operands = [scope[operand] if operand else None for operand in term.operands]
+def _plain_node(expr: Expr, scope: Scope) -> ir.Node:
+    original: ir.Node = expr.original
+    operands = [scope[operand] if operand else None for operand in expr.operands]
     captured = captured_by(original)
     inputs = operands[: len(operands) - len(captured)]
     outer = dict(zip(captured, operands[len(inputs) :], strict=True))
@@ -100,7 +100,7 @@ def _rebound(body: ir.Graph, outer: dict[ir.Value, Any]) -> ir.Graph:
     return copy
 
 
-def _if_node(choice: Term, scope: Scope) -> ir.Node:
+def _if_node(choice: Expr, scope: Scope) -> ir.Node:
     metadata, bodies = choice.original.metadata_props, {}
     for name, roots in zip(("then_branch", "else_branch"), _sides(choice), strict=True):
         inner = scope.new_child()

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ...config.profile import Sizes
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...progress import note
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from ..sizes.formula import Formula
 from ..sizes.integer_form import NoIntegerForm
 from ..sizes.space import SizeSpace
@@ -22,9 +22,9 @@ from ..to_onnx.interface import forget_inner_shapes, name_interface
 from ..to_onnx.translation import Translator
 from ..tracing.trace import Trace
 from .assembly import assemble
-from .gating import TermBuilder
+from .exprs import Expr, Exprs
+from .gating import ExprBuilder
 from .joining import join, require_alike
-from .terms import Term, Terms
 from .variant import Variant
 
 
@@ -39,11 +39,11 @@ class Case:
 
 
 class Composer:
-    def __init__(self, subject: Subject, translator: Translator, space: SizeSpace) -> None:
-        self._subject, self._translator, self._space = subject, translator, space
-        self._terms = Terms()
+    def __init__(self, wrapped: WrappedModel, translator: Translator, space: SizeSpace) -> None:
+        self._wrapped, self._translator, self._space = wrapped, translator, space
+        self._exprs = Exprs()
         self._translated: dict[int, ir.Model] = {}
-        self._read: dict[tuple[Any, ...], list[Term]] = {}
+        self._read: dict[tuple[Any, ...], list[Expr]] = {}
 
     def translate(self, trace: Trace) -> ir.Model:
         if id(trace) not in self._translated:
@@ -52,7 +52,7 @@ class Composer:
         return self._translated[id(trace)]
 
     def graph(self, variant: Variant) -> ir.Model:
-        like, names = self.translate(variant.traces[0]), list(self._subject.outputs.values())
+        like, names = self.translate(variant.traces[0]), list(self._wrapped.outputs.values())
         if not variant.decisions:
             return self._finished(like.clone(), names)
         return self._finished(assemble(self._paths_joined(variant.traces, 0, self._outputs), like), names)
@@ -63,7 +63,7 @@ class Composer:
         An If on a size can build on TensorRT-RTX and then fail to run, so there is one only where nothing else works.
         """
         like, where = self.translate(cases[0].variant.traces[0]), cases[0].source
-        build = TermBuilder(self._terms, self._space, like.graph.inputs, where)
+        build = ExprBuilder(self._exprs, self._space, like.graph.inputs, where)
         try:
             outputs = (
                 self._gated(cases, shapes, build) if shapes and gated else self._nested(cases, build, bool(shapes))
@@ -71,30 +71,33 @@ class Composer:
         except (NoIntegerForm, KeyError):
             message = f"this branch depends on {cases[0].condition}, which a graph cannot compute exactly"
             raise ConversionError(Diagnostic(message, where, help="compare integers, or narrow `dims`")) from None
-        return self._finished(assemble(outputs, like), list(self._subject.outputs.values()))
+        return self._finished(assemble(outputs, like), list(self._wrapped.outputs.values()))
 
     def path_finder(self, variant: Variant) -> ir.Model:
         """A graph whose one output is the index of the trace that its inputs take."""
-        like, count = self.translate(variant.traces[0]), len(self._subject.outputs)
-        build = TermBuilder(self._terms, self._space, like.graph.inputs, None)
+        like, count = self.translate(variant.traces[0]), len(self._wrapped.outputs)
+        build = ExprBuilder(self._exprs, self._space, like.graph.inputs, None)
         numbers = {id(trace): build.constant(np.int64(index)) for index, trace in enumerate(variant.traces)}
-        outputs = self._paths_joined(
-            variant.traces, 0, lambda t: [*[numbers[id(t)]] * count, *self._outputs(t)[count:]]
-        )
+
+        def numbered(trace: Trace) -> list[Expr]:
+            """The trace's number in place of each output, then the conditions."""
+            return [numbers[id(trace)]] * count + self._outputs(trace)[count:]
+
+        outputs = self._paths_joined(variant.traces, 0, numbered)
         return self._finished(assemble(outputs[:1], like), ["path"])
 
-    def _nested(self, cases: Sequence[Case], build: TermBuilder, run_both: bool) -> list[Term]:
+    def _nested(self, cases: Sequence[Case], build: ExprBuilder, run_both: bool) -> list[Expr]:
         outputs = self._paths_joined(cases[-1].variant.traces, 0, self._outputs)
         for case in reversed(cases[:-1]):
             then = self._paths_joined(case.variant.traces, 0, self._outputs)
-            outputs = join(self._terms, build.formula(case.condition), then, outputs, case.source, run_both)
+            outputs = join(self._exprs, build.formula(case.condition), then, outputs, case.source, run_both)
         return outputs
 
-    def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: TermBuilder) -> list[Term]:
+    def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: ExprBuilder) -> list[Expr]:
         own = [self._outputs(case.variant.traces[0])[: len(shapes)] for case in cases]
         for case, results in zip(cases, own, strict=True):
             require_alike(own[0], results, case.source)
-        outputs: list[Term] = []
+        outputs: list[Expr] = []
         for case in cases:
             read = functools.partial(self._outputs, inputs=build.gated_inputs(case.condition, case.smallest))
             results = self._paths_joined(case.variant.traces, 0, read)
@@ -103,37 +106,37 @@ class Composer:
         return outputs
 
     def single_path(self, trace: Trace) -> ir.Model:
-        names = list(self._subject.outputs.values())
+        names = list(self._wrapped.outputs.values())
         return self._finished(assemble(self._outputs(trace)[: len(names)], self.translate(trace)), names)
 
     def _finished(self, model: ir.Model, outputs: list[str]) -> ir.Model:
-        name_interface(model, self._subject.profile, outputs)
+        name_interface(model, self._wrapped.profile, outputs)
         forget_inner_shapes(model)
         return model
 
-    def _outputs(self, trace: Trace, inputs: Sequence[Term] = ()) -> list[Term]:
+    def _outputs(self, trace: Trace, inputs: Sequence[Expr] = ()) -> list[Expr]:
         """The model's outputs on one path, then the condition of each decision."""
         key = (id(trace), *inputs)
         if key not in self._read:
             graph = self.translate(trace).graph
             symbols = {
                 str(actual): f"({declared})"
-                for spec, value in zip(self._subject.profile.inputs, graph.inputs, strict=True)
+                for spec, value in zip(self._wrapped.profile.inputs, graph.inputs, strict=True)
                 for declared, actual in zip(spec.shape, value.shape or (), strict=True)
                 if not isinstance(actual, int)
             }
-            self._read[key] = self._terms.read(graph, lambda value: _shape_in(symbols, value), inputs)
+            self._read[key] = self._exprs.read(graph, lambda value: _shape_in(symbols, value), inputs)
         return self._read[key]
 
-    def _paths_joined(self, traces: list[Trace], depth: int, read: Callable[[Trace], list[Term]]) -> list[Term]:
-        first, count = traces[0], len(self._subject.outputs)
+    def _paths_joined(self, traces: list[Trace], depth: int, read: Callable[[Trace], list[Expr]]) -> list[Expr]:
+        first, count = traces[0], len(self._wrapped.outputs)
         if len(traces) == 1:
             return read(first)[:count]
         sides = [[trace for trace in traces if trace.decisions[depth].side == side] for side in (True, False)]
         results = [self._paths_joined(side, depth + 1, read) for side in sides if side]
         if len(results) == 1:
             return results[0]
-        return join(self._terms, read(first)[count + depth], results[0], results[1], first.decisions[depth].source)
+        return join(self._exprs, read(first)[count + depth], results[0], results[1], first.decisions[depth].source)
 
 
 def _shape_in(symbols: dict[str, str], value: ir.Value) -> tuple[str, ...] | None:

@@ -24,7 +24,6 @@ from .regions import Region, Regions, not_one
 from .variant import Variant
 
 MAX_GUARD_PROBES = 128
-_REGION_PROBES = 6
 
 
 class Unexplained(Exception):
@@ -114,7 +113,8 @@ class Coverage:
         """Whether the other side of a branch is only a short cut: it does nothing new, and gives the same values."""
         if variant.decisions or region.variant.decisions or not {*region.variant.operators()} <= {*variant.operators()}:
             return False
-        for sizes in self.space.solve(self.regions.domain(region)).examples[:: 16 // _REGION_PROBES]:
+        every_other_example = self.space.solve(self.regions.domain(region)).examples[::2]
+        for sizes in every_other_example:
             self.probes.at({**region.variant.example, **sizes})
         self._probe_guards(region.variant, region)
         inside = [probe for probe in self._inside(region) if probe.outputs]

@@ -16,64 +16,66 @@ import onnx_ir as ir
 from ...config.profile import Sizes, evaluate
 from ...errors import SourceLine
 from ...graph import provenance
-from ..sizes.emit import Emitter
+from ...graph.spatial.emitter import Emitter
+from ..sizes.emit import FormulaWriter
 from ..sizes.formula import Formula, apply, size
 from ..sizes.integer_form import integer_form
 from ..sizes.space import SizeSpace
-from .terms import Term, Terms
+from .exprs import Expr, Exprs
 
 
-class TermBuilder:
+class ExprBuilder:
     """Makes the nodes that join variants, all at the line that branches."""
 
-    def __init__(self, terms: Terms, space: SizeSpace, inputs: Sequence[ir.Value], at: SourceLine | None) -> None:
-        self._terms, self._space = terms, space
+    def __init__(self, exprs: Exprs, space: SizeSpace, inputs: Sequence[ir.Value], at: SourceLine | None) -> None:
+        self._exprs, self._space = exprs, space
         self._metadata = {provenance.SOURCE_KEY: provenance.encode(at)} if at else {}
-        self.inputs = [terms.make("input", index, original=value) for index, value in enumerate(inputs)]
-        self._emit = Emitter(space, self.inputs, self.node, self.constant)
+        self.inputs = [exprs.make("input", index, original=value) for index, value in enumerate(inputs)]
+        self._g = Emitter(self._node)
+        self._write = FormulaWriter(self._g, space, self.inputs)
 
-    def constant(self, array: Any) -> Term:
-        return self._terms.constant(ir.val("size", const_value=ir.tensor(np.asarray(array))))
+    def constant(self, array: Any) -> Expr:
+        return self._exprs.constant(ir.val("size", const_value=ir.tensor(np.asarray(array))))
 
-    def node(self, op_type: str, *operands: Term, like: Term | None = None, **attributes: Any) -> Term:
-        made = ir.node(op_type, [], attributes, name=f"branch_{op_type}", metadata_props=self._metadata)
-        made.outputs[0].name = "branch"
-        if like:
-            made.outputs[0].type, made.outputs[0].shape = like.original.type, like.original.shape
-        return self._terms.node(made, operands)[0]
+    def formula(self, formula: Formula) -> Expr:
+        written = self._write(integer_form(formula, self._space))
+        return self.constant(written) if isinstance(written, np.ndarray) else written.value
 
-    def formula(self, formula: Formula) -> Term:
-        return self._emit(integer_form(formula, self._space))
-
-    def gated_inputs(self, chosen: Formula, idle: Sizes) -> list[Term]:
+    def gated_inputs(self, chosen: Formula, idle: Sizes) -> list[Expr]:
         gated = []
-        for spec, term in zip(self._space.profile.inputs, self.inputs, strict=True):
+        for spec, expr in zip(self._space.profile.inputs, self.inputs, strict=True):
             condition = integer_form(chosen, self._space)
             shape = [
                 size(each) if isinstance(each, int) else apply("where", condition, size(each), evaluate(each, idle))
                 for each in spec.shape
             ]
-            gated.append(self.fitted(term, shape) if any(each.names for each in shape) else term)
+            gated.append(self.fitted(expr, shape) if any(each.names for each in shape) else expr)
         return gated
 
-    def fitted(self, term: Term, shape: Sequence[Formula]) -> Term:
+    def fitted(self, expr: Expr, shape: Sequence[Formula]) -> Expr:
         """The tensor, padded with zeros or cut to a shape."""
         if not shape:
-            return term
-        wanted, origin = self._vector(shape), self.constant(np.zeros(len(shape), np.int64))
-        lacking = self.node("Max", self.node("Sub", wanted, self.node("Shape", term)), origin)
-        padded = self.node("Pad", term, self.node("Concat", origin, lacking, axis=0))
-        return self.node("Slice", padded, origin, wanted, self.constant(np.arange(len(shape))), like=term)
+            return expr
+        g, x, origin = self._g, self._g.term(expr), [0] * len(shape)
+        wanted = [g.term(self.formula(each)) for each in shape]
+        lacking = g.Max(g.Sub(wanted, g.Shape(x)), origin)
+        padded = g.Pad(x, g.Concat(origin, lacking, axis=0))
+        return _typed_as(expr, g.Slice(padded, origin, wanted, list(range(len(shape)))).value)
 
-    def either(self, chosen: Formula, then: Term, other: Term) -> Term:
-        condition = self.formula(chosen)
+    def either(self, chosen: Formula, then: Expr, other: Expr) -> Expr:
+        g = self._g
+        condition, first, second = map(g.term, (self.formula(chosen), then, other))
         if then.original.dtype != ir.DataType.BOOL:
-            return self.node("Where", condition, then, other, like=then)
+            return _typed_as(then, g.Where(condition, first, second).value)
         # ONNX Runtime has no Where for booleans.
-        sides = self.node("And", condition, then), self.node("And", self.node("Not", condition), other)
-        return self.node("Or", *sides, like=then)
+        return _typed_as(then, g.Or(condition & first, g.Not(condition) & second).value)
 
-    def _vector(self, shape: Sequence[Formula]) -> Term:
-        axis = self.constant(np.zeros(1, np.int64))
-        entries = [self.node("Unsqueeze", self.formula(each), axis) for each in shape]
-        return self.node("Concat", *entries, axis=0)
+    def _node(self, operator: str, inputs: list[Any], attributes: dict[str, Any]) -> Expr:
+        made = ir.node(operator, [], attributes, name=f"branch_{operator}", metadata_props=self._metadata)
+        made.outputs[0].name = "branch"
+        return self._exprs.node(made, [self.constant(x) if isinstance(x, np.ndarray) else x for x in inputs])[0]
+
+
+def _typed_as(like: Expr, expr: Expr) -> Expr:
+    expr.original.type, expr.original.shape = like.original.type, like.original.shape
+    return expr

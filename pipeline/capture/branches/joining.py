@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...graph import provenance
-from .terms import Term, Terms, reachable
+from .exprs import Expr, Exprs, reachable
 
-Pair = tuple[Term, Term]
+Pair = tuple[Expr, Expr]
 
 _ELEMENTWISE = frozenset(
     "Abs Add Cast CastLike Clip Div Exp Identity Log Max Min Mul Neg Pow Relu Sigmoid Sqrt Sub Tanh".split()  # noqa: SIM905
@@ -18,13 +18,13 @@ _ELEMENTWISE = frozenset(
 
 
 def join(
-    terms: Terms,
-    condition: Term,
-    then: Sequence[Term],
-    other: Sequence[Term],
+    exprs: Exprs,
+    condition: Expr,
+    then: Sequence[Expr],
+    other: Sequence[Expr],
     at: SourceLine | None,
     run_both: bool = False,
-) -> list[Term]:
+) -> list[Expr]:
     """Outputs that are `then` where the condition holds, and `other` elsewhere.
 
     `run_both` chooses by Where, which needs both sides to run at every size and give outputs of one shape.
@@ -35,16 +35,16 @@ def join(
     if not all(_same_shape(*pair) and pair[0].original.dtype.is_floating_point() for pair in differing):
         # What follows could only learn its sizes from the choice, which TensorRT does not take.
         differing, tail = list(dict.fromkeys(pair for pair in outputs if pair[0] is not pair[1])), []
-    joined = dict(zip(differing, _choose(terms, condition, differing, at, run_both), strict=True))
+    joined = dict(zip(differing, _choose(exprs, condition, differing, at, run_both), strict=True))
     for left, right in sorted(tail, key=lambda pair: pair[0].serial):
         pairs = zip(left.operands, right.operands, strict=True)
         operands = [joined[a, b] if a and b and a is not b else a for a, b in pairs]
-        joined[left, right] = terms.make(left.kind, left.key, operands, left.original)
+        joined[left, right] = exprs.make(left.kind, left.key, operands, left.original)
         joined[left, right].shapes |= left.shapes | right.shapes
     return [left if left is right else joined[left, right] for left, right in outputs]
 
 
-def require_alike(then: Sequence[Term], other: Sequence[Term], at: SourceLine | None) -> None:
+def require_alike(then: Sequence[Expr], other: Sequence[Expr], at: SourceLine | None) -> None:
     for left, right in zip(then, other, strict=True):
         if _signature(left) != _signature(right):
             raise ConversionError(
@@ -56,18 +56,18 @@ def require_alike(then: Sequence[Term], other: Sequence[Term], at: SourceLine | 
             )
 
 
-def _signature(term: Term) -> str:
-    value = term.original
+def _signature(expr: Expr) -> str:
+    value = expr.original
     return f"{str(value.dtype).lower()} of rank {len(value.shape) if value.shape is not None else '?'}"
 
 
-def _same_shape(left: Term, right: Term) -> bool:
+def _same_shape(left: Expr, right: Expr) -> bool:
     if left.kind == "node" or right.kind == "node" or left.original.dtype is None:
         return False
     return left.original.dtype == right.original.dtype and left.shapes == right.shapes and None not in left.shapes
 
 
-def _does_the_same(left: Term, right: Term) -> bool:
+def _does_the_same(left: Expr, right: Expr) -> bool:
     if left.kind not in ("node", "pick") or (left.kind, left.key) != (right.kind, right.key):
         return False
     if left.kind == "pick":
@@ -77,13 +77,13 @@ def _does_the_same(left: Term, right: Term) -> bool:
     return len(left.operands) == len(right.operands) and computed
 
 
-def _is_float(term: Term) -> bool:
-    return term.original.dtype is None or bool(term.original.dtype.is_floating_point())
+def _is_float(expr: Expr) -> bool:
+    return expr.original.dtype is None or bool(expr.original.dtype.is_floating_point())
 
 
 def _split_off_tail(outputs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     """The pairs at which the sides last differ, and the pairs after them, which do the same on both sides."""
-    inside: set[Term] = set()
+    inside: set[Expr] = set()
     while True:
         differing: dict[Pair, None] = {}
         tail: dict[Pair, None] = {}
@@ -97,27 +97,27 @@ def _split_off_tail(outputs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
                 pending += [(a, b) for a, b in zip(left.operands, right.operands, strict=True) if a and b]
             else:
                 differing[pair] = None
-        inside = reachable(term for pair in differing for term in pair)
+        inside = reachable(expr for pair in differing for expr in pair)
         if all(inside.isdisjoint(pair) for pair in tail):
             return list(differing), list(tail)
         # A node's other outputs come from inside the choice too.
-        inside |= {term for pair in tail for term in pair if term.kind == "pick" and term.operands[0] in inside}
+        inside |= {expr for pair in tail for expr in pair if expr.kind == "pick" and expr.operands[0] in inside}
 
 
-def _choose(terms: Terms, condition: Term, pairs: list[Pair], at: SourceLine | None, run_both: bool) -> list[Term]:
+def _choose(exprs: Exprs, condition: Expr, pairs: list[Pair], at: SourceLine | None, run_both: bool) -> list[Expr]:
     metadata = {provenance.SOURCE_KEY: provenance.encode(at)} if at else {}
     sides = [reachable(pair[side] for pair in pairs) for side in (0, 1)]
-    cheap = all(term.original.op_type in _ELEMENTWISE for term in sides[0] ^ sides[1] if term.kind == "node")
-    flat = not any(term.kind == "choice" for term in sides[0] ^ sides[1])
+    cheap = all(expr.original.op_type in _ELEMENTWISE for expr in sides[0] ^ sides[1] if expr.kind == "node")
+    flat = not any(expr.kind == "choice" for expr in sides[0] ^ sides[1])
     if run_both or (cheap and flat and all(_same_shape(*pair) and _is_float(pair[0]) for pair in pairs)):
         where = ir.node("Where", [], metadata_props=metadata)
-        makers = [(terms.make("node", ("", "Where", (), 1), [condition, *pair], where), 0) for pair in pairs]
+        makers = [(exprs.make("node", ("", "Where", (), 1), [condition, *pair], where), 0) for pair in pairs]
     else:
         operands = [condition, *(pair[side] for side in (0, 1) for pair in pairs)]
-        choice = terms.make("choice", len(pairs), operands, ir.node("If", [], metadata_props=metadata))
+        choice = exprs.make("choice", len(pairs), operands, ir.node("If", [], metadata_props=metadata))
         makers = [(choice, index) for index in range(len(pairs))]
     chosen = []
     for (maker, index), (left, right) in zip(makers, pairs, strict=True):
-        chosen.append(terms.make("pick", index, [maker], left.original))
+        chosen.append(exprs.make("pick", index, [maker], left.original))
         chosen[-1].shapes |= left.shapes if left.shapes == right.shapes else {None}
     return chosen

@@ -65,7 +65,7 @@ class Regions:
         region = Region(variant, rejected=rejected and variant.failed is not None)
         self._keep_sizes_symbolic(region)
         if variant.failed and not rejected:
-            raise untraceable(variant, self._tracer.subject)
+            raise untraceable(variant, self._tracer.wrapped)
         self.all.append(region)
         return region
 
@@ -78,7 +78,7 @@ class Regions:
             example = self._plainest([{**self.all[0].variant.example, **sizes} for sizes in examples])
             if not self.condition(self.add(example)).at(example):
                 message = f"PyTorch's own guards do not hold at {describe(example)}, where it traced the model"
-                raise ConversionError(Diagnostic(message, self._tracer.subject.definition))
+                raise ConversionError(Diagnostic(message, self._tracer.wrapped.definition))
 
     def branching(self) -> list[Guard]:
         return [guard for region in self.all if not region.rejected for guard in self.binding(region)]
@@ -92,7 +92,8 @@ class Regions:
             ones = sum(value < 2 for value in sizes.values())
             return cost > budget, ones, -len(set(sizes.values())), cost if cost > budget else 0
 
-        return min(examples[len(examples) // 2 :] + examples[: len(examples) // 2], key=badness)
+        middle = len(examples) // 2  # of equally good ones, a size well inside the range
+        return min([*examples[middle:], *examples[:middle]], key=badness)
 
     def _keep_sizes_symbolic(self, region: Region) -> None:
         frozen = [guard for guard in self.violated(region) if guard.kind == "value" and guard.namespace is not None]
@@ -107,11 +108,11 @@ class Regions:
             guards = self.binding(region)
             frozen = [guard for guard in guards if is_freezing(guard)]
             within = all_of(guard.condition for guard in guards if guard not in frozen)
-            combined = apply("+", 0, *(apply("*", 1009.0**k, g.condition.args[0]) for k, g in enumerate(frozen[:5])))
+            frozen_values = [guard.condition.args[0] for guard in frozen]
             is_general = any(
                 other is not region and not any(map(is_freezing, self.binding(other))) for other in self.all
             )
-            if frozen and not is_general and self._space.count_values(combined, within) > self._max_variants:
+            if frozen and not is_general and self._space.has_more_values(frozen_values, within, self._max_variants):
                 raise frozen_sizes(frozen, self._space, region.variant.example)
 
 

@@ -122,7 +122,7 @@ def trace_variant(tracer: Tracer, example: Sizes, max_paths: int) -> Variant:
 
 def _raised_on_purpose(error: BaseException, tracer: Tracer) -> bool:
     frame, line = frames_of(error)[0]
-    where = tracer.subject.sources.line(frame.f_code.co_filename, line)
+    where = tracer.wrapped.sources.line(frame.f_code.co_filename, line)
     statement = where.text.startswith(("raise", "assert")) or ": raise " in where.text
     return statement and (is_model_file(frame.f_code.co_filename) or torch_compat.is_assertion(frame))
 

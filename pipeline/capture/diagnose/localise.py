@@ -14,35 +14,30 @@ from torch.overrides import TorchFunctionMode
 
 from ...checks.compare import compare_arrays
 from ...errors import SourceLine
-from ...graph import provenance
 from ...graph.arrays import Array, Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
+from ..evidence.candidate import Failure
 from ..evidence.probing import ModelRaised
 from ..model.outputs import tensors_of
-from ..model.subject import Subject, to_array
-from ..to_onnx.interface import write
+from ..model.wrapped import WrappedModel, to_array
+from ..to_onnx.interface import last_line, source_of, write
 
 Values = dict[tuple[SourceLine | None, tuple[int, ...]], list[Array]]
 """A graph's values by line and shape. Under no line are all those of that shape."""
 
 
-def first_difference(model: ir.Model, subject: Subject, feed: Feed, problem: str) -> SourceLine | None:
-    sources = {node: _source(node) for node in model.graph.all_nodes()}
-    named = sorted((node for node in sources if node.name and node.name in problem), key=lambda n: -len(n.name or ""))
-    if "does not run" in problem and (line := next(filter(None, map(sources.get, named)), None)):
-        return line
-    last_line = next(filter(None, (sources[node] for node in reversed(model.graph))), None)
+def first_difference(model: ir.Model, wrapped: WrappedModel, failure: Failure) -> SourceLine | None:
+    feed, sources = failure.probe.inputs, {node: source_of(node) for node in model.graph.all_nodes()}
+    named = [node for node, source in sources.items() if source and node.name and node.name in failure.run_error]
+    if named:
+        return sources[max(named, key=lambda node: len(node.name or ""))]
     try:
-        watcher = _Watcher(subject, _every_value(model, feed), {_key(s) for s in sources.values() if s})
+        watcher = _Watcher(wrapped, _every_value(model, feed), {_key(s) for s in sources.values() if s})
         with watcher:
-            subject.run(feed)
+            wrapped.run(feed)
     except (GraphRunError, ModelRaised):
-        return last_line
-    return watcher.finish() or last_line
-
-
-def _source(node: ir.Node) -> SourceLine | None:
-    return provenance.decode(node.metadata_props.get(provenance.SOURCE_KEY, ""))
+        return last_line(model)
+    return watcher.finish() or last_line(model)
 
 
 def _key(source: SourceLine) -> SourceLine:
@@ -57,7 +52,7 @@ def _every_value(model: ir.Model, feed: Feed) -> Values:
     with tempfile.TemporaryDirectory() as scratch:
         write(exposed, Path(scratch) / "exposed.onnx")
         values = GraphRunner(Path(scratch) / "exposed.onnx").run(feed)
-    lines = {value.name: _source(node) for node in graph for value in node.outputs}
+    lines = {value.name: source_of(node) for node in graph for value in node.outputs}
     found: Values = defaultdict(list)
     for name, array in (*values.items(), *feed.items()):
         found[None, array.shape].append(array)
@@ -69,9 +64,9 @@ def _every_value(model: ir.Model, feed: Feed) -> Values:
 class _Watcher(TorchFunctionMode):
     """Looks for each line's last result among the graph's values, as PyTorch runs."""
 
-    def __init__(self, subject: Subject, values: Values, lines: set[SourceLine]) -> None:
+    def __init__(self, wrapped: WrappedModel, values: Values, lines: set[SourceLine]) -> None:
         super().__init__()
-        self._sources, self._values, self._traced_lines = subject.sources, values, lines
+        self._sources, self._values, self._traced_lines = wrapped.sources, values, lines
         self._line: SourceLine | None = None
         self._reproduced = True
         self._found: SourceLine | None = None

@@ -8,27 +8,27 @@ from ...checks.compare import compare_outputs
 from ...errors import Diagnostic
 from ..evidence.candidate import Failure
 from ..evidence.probing import ModelRaised
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from .localise import first_difference
 
 _SHOWN = 4
 
 
-def explain_mismatch(model: ir.Model, failures: list[Failure], subject: Subject) -> Diagnostic:
+def explain_mismatch(model: ir.Model, failures: list[Failure], wrapped: WrappedModel) -> Diagnostic:
     first = min(failures, key=lambda failure: sum(array.size for array in failure.probe.inputs.values()))
-    where = first_difference(model, subject, first.probe.inputs, first.problem) or subject.definition
+    where = first_difference(model, wrapped, first) or wrapped.definition
     others = list(dict.fromkeys(failure.probe.label for failure in failures if failure is not first))
     notes = [first.problem, *([f"also wrong at {'; '.join(others[:_SHOWN])}"] if others else [])]
-    if "NOT_IMPLEMENTED" in first.problem:
+    if "NOT_IMPLEMENTED" in first.run_error:
         message = "ONNX Runtime cannot compute this line in its type, so there is nothing to check an engine against"
         return Diagnostic(message, where, (first.problem,), "compute it in float32, and choose a `precision` instead")
-    if any(failure.tied for failure in failures) and not _is_random(subject, first):
+    if any(failure.tied for failure in failures) and not _is_random(wrapped, first):
         notes.append("rounding alone changes the result here, as when scores nearly tie in a sort or at a threshold")
         advice = "use trained weights and real `data`, keep fewer results, or return them before the sort"
         return Diagnostic(
             f"the graph cannot be shown to match PyTorch at {first.probe.label}", where, tuple(notes), advice
         )
-    if _is_random(subject, first):
+    if _is_random(wrapped, first):
         message = "the model gives other results for the same input, so no engine can be checked against it"
         advice = "make the noise an input, or switch it off in eval mode (F.dropout needs training=self.training)"
         return Diagnostic(message, where, help=advice)
@@ -40,8 +40,8 @@ def explain_mismatch(model: ir.Model, failures: list[Failure], subject: Subject)
     )
 
 
-def _is_random(subject: Subject, failure: Failure) -> bool:
+def _is_random(wrapped: WrappedModel, failure: Failure) -> bool:
     try:
-        return compare_outputs(subject.run(failure.probe.inputs), failure.probe.outputs).problem is not None
+        return compare_outputs(wrapped.run(failure.probe.inputs), failure.probe.outputs).problem is not None
     except ModelRaised:
         return True

@@ -9,7 +9,7 @@ from ...errors import ConversionError, Diagnostic
 from .. import torch_compat
 from ..branches.variant import Variant
 from ..lowering import Unsupported
-from ..model.subject import OutputsChanged, Subject
+from ..model.wrapped import OutputsChanged, WrappedModel
 from ..sizes.advice import narrower_dims
 from ..sizes.formula import all_of, negation
 from ..sizes.space import SizeSpace
@@ -21,13 +21,13 @@ class ExporterFault(ConversionError):
     """An exporter failed for a reason that is no branch of the model's, so the other may be tried."""
 
 
-def untraceable(variant: Variant, subject: Subject) -> ConversionError:
+def untraceable(variant: Variant, wrapped: WrappedModel) -> ConversionError:
     assert variant.failed and variant.failed.error
     error = variant.failed.error
-    where = subject.sources.raised(error) or subject.definition
+    where = wrapped.sources.raised(error) or wrapped.definition
     notes = (f"while tracing at {describe(variant.example)}",) if variant.example else ()
     if isinstance(error, OutputsChanged):
-        return subject.refusal_for(error)
+        return wrapped.refusal_for(error)
     if isinstance(error, Unsupported):
         return ConversionError(Diagnostic(error.reason, where, notes, error.help))
     if torch_compat.is_undecided_condition(error) or torch_compat.is_unknown_result(error):

@@ -14,7 +14,7 @@ from ...progress import note
 from .. import torch_compat
 from ..diagnose.source_lines import summary_of
 from ..lowerings import LOWERINGS
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from ..sizes.space import SizeSpace
 from ..to_onnx.translation import Translator
 from ..tracing.trace import Tracer
@@ -56,8 +56,8 @@ def canary_faults(opset: int) -> list[str]:
 def _checks(opset: int) -> Iterator[tuple[bool, str]]:
     inputs = {"x": {"shape": ["rows"]}, "y": {"shape": ["columns"]}}
     config = Config.from_dict({"inputs": inputs, "dims": dict.fromkeys(_EXAMPLE, _SIZE)}, Path.cwd(), "canary")
-    subject = Subject(_Canary(), config)
-    trace = Tracer(subject, LOWERINGS).trace(_EXAMPLE)
+    wrapped = WrappedModel(_Canary(), config)
+    trace = Tracer(wrapped, LOWERINGS).trace(_EXAMPLE)
     if trace.error:
         raise trace.error
     guards = [guard for guard in trace.log.guards() if guard.source]
@@ -72,7 +72,7 @@ def _checks(opset: int) -> Iterator[tuple[bool, str]]:
     yield trace.lowerings == {"pool-sizes"}, "a lowering of a call is not applied"
 
     trace.lowerings.clear()
-    model = Translator(LOWERINGS, opset, subject.sources, SizeSpace(config.profile)).translate(trace)
+    model = Translator(LOWERINGS, opset, wrapped.sources, SizeSpace(config.profile)).translate(trace)
     yield "binary-search" in trace.lowerings, "a decomposition is not applied"
     yield "pool-sizes" in trace.lowerings, "the translation of a node is not noticed"
     yield any(provenance.SOURCE_KEY in node.metadata_props for node in model.graph), "source lines are lost"

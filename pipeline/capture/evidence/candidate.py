@@ -12,8 +12,6 @@ import numpy as np
 import onnx_ir as ir
 
 from ...checks.compare import Comparison, compare_outputs
-from ...errors import SourceLine
-from ...graph import provenance
 from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
 from ...graph.onnx_files import data_file
@@ -33,6 +31,8 @@ class Failure:
     probe: Probe
     problem: str
     tied: bool = False
+    run_error: str = ""
+    """What ONNX Runtime said, where the graph did not run."""
 
 
 class Candidate:
@@ -42,6 +42,7 @@ class Candidate:
         write(model, self.path)
         self._runner: GraphRunner | None = None
         self.results: dict[Probe, Comparison] = {}
+        self._run_errors: dict[Probe, str] = {}
 
     def run(self, feed: Feed) -> Feed:
         self._runner = self._runner or GraphRunner(self.path)
@@ -53,6 +54,7 @@ class Candidate:
             try:
                 self.results[probe] = compare_outputs(self.run(probe.inputs), probe.outputs)
             except GraphRunError as error:
+                self._run_errors[probe] = str(error)
                 self.results[probe] = Comparison(f"the graph does not run: {error}")
         return self.results[probe]
 
@@ -63,7 +65,7 @@ class Candidate:
                 tied = self._is_tied(probe, source)
                 # One failure settles the matter, so the probes after it are not drawn again.
                 if found or not (tied and self._redrawn(probe, source)):
-                    found.append(Failure(probe, problem, tied))
+                    found.append(Failure(probe, problem, tied, self._run_errors.get(probe, "")))
         return found
 
     def gives_shapes_of(self, probe: Probe) -> bool:
@@ -74,10 +76,6 @@ class Candidate:
 
     def has(self, op_type: str) -> bool:
         return any(node.op_type == op_type for node in self.model.graph.all_nodes())
-
-    def last_line(self) -> SourceLine | None:
-        stored = (node.metadata_props.get(provenance.SOURCE_KEY, "") for node in reversed(self.model.graph))
-        return next(filter(None, map(provenance.decode, stored)), None)
 
     def promote(self) -> None:
         self._runner = None
@@ -93,7 +91,9 @@ class Candidate:
 
     def _redrawn(self, probe: Probe, source: ProbeSet) -> bool:
         """Give a probe other random values, until they meet no tie. True if the graph is right on those."""
-        for _ in range(0 if probe.origin == "data" else _REDRAWS):
+        if probe.origin == "data":
+            return False
+        for _ in range(_REDRAWS):
             fresh = source.call(probe.sizes, source.random(probe.sizes), "random")
             if fresh.outputs and not self.compare(fresh).problem:
                 probe.inputs, probe.outputs, probe.origin = fresh.inputs, fresh.outputs, fresh.origin

@@ -33,7 +33,10 @@ def guard_evidence(coverage: Coverage) -> dict[str, Any]:
             summary = f"guards tested at all {count:,} sizes; {len(probed) - unprobed} that fail at some were probed"
         evidence |= {"kind": "probed" if probed else "proved", "summary": summary}
     graphs = sum(len(variant.traces) for variant in variants)
-    evidence["summary"] += f", {unprobed} could not be" * bool(unprobed) + f"; {graphs} variants joined" * (graphs > 1)
+    if unprobed:
+        evidence["summary"] += f", {unprobed} could not be"
+    if graphs > 1:
+        evidence["summary"] += f"; {graphs} variants joined"
     branches = [guard.source for guard in coverage.regions.branching()]
     branches += [decision.source for variant in variants for decision in variant.decisions]
     return evidence | {
@@ -70,10 +73,11 @@ def coverage_warnings(coverage: Coverage) -> Iterator[Diagnostic]:
     if cases := coverage.all_run:
         opt = coverage.space.profile.corner("opt")
         dims = narrower_dims(cases[-1].condition, coverage.space, opt) if cases[-1].condition.at(opt) else ""
+        advice = "for a smaller and faster engine, keep to one side of the branch"
         yield Diagnostic(
             f"the model changes with its size here, so the engine holds {len(cases)} copies of it and runs them all",
             cases[-1].source,
-            help=f"for a smaller and faster engine, keep to one side of the branch{': ' * bool(dims)}{dims}",
+            help=f"{advice}: {dims}" if dims else advice,
         )
     for decision in dict.fromkeys(trace.decisions[-1] for trace in coverage.unreached):
         yield Diagnostic(

@@ -40,13 +40,16 @@ def rejected_sizes(probes: ProbeSet, space: SizeSpace, guards: list[Formula]) ->
         assert error
         needed = [guard for guard in guards if all(map(guard.at, good)) and not all(map(guard.at, bad))]
         dims = narrower_dims(all_of(needed), space, good[0]) or _step_between(probes, good, bad)
-        shown = "; ".join(map(describe, bad[:_SHOWN])) + f" and {len(bad) - _SHOWN} more" * (len(bad) > _SHOWN)
+        shown = "; ".join(map(describe, bad[:_SHOWN]))
+        if len(bad) > _SHOWN:
+            shown += f" and {len(bad) - _SHOWN} more"
+        advice = "declare only sizes that it takes, with a `step` or a narrower range"
         reports.append(
             Diagnostic(
                 f"the model itself raises at {shown}, so the engine is not checked there",
                 error.where,
                 (str(error),),
-                f"declare only sizes that it takes, with a `step` or a narrower range{': ' * bool(dims)}{dims}",
+                f"{advice}: {dims}" if dims else advice,
             )
         )
     return reports
@@ -59,8 +62,8 @@ def _step_between(probes: ProbeSet, good: list[Sizes], bad: list[Sizes]) -> str:
         names = [name for name in good[0] if name in off and all((s[name] - good[0][name]) % step == 0 for s in good)]
         if all(any((sizes[name] - good[0][name]) % step for name in names) for sizes in bad):
             dims, centre = probes.profile.dims, good[0]
-            ladders = {n: [size for size in dims[n].sizes if (size - centre[n]) % step == 0] for n in names}
-            return " and ".join(dim_line(n, dims[n], ladders[n], centre[n]) for n in names)
+            kept = {n: [size for size in dims[n].sizes if (size - centre[n]) % step == 0] for n in names}
+            return " and ".join(dim_line(n, dims[n], kept[n], centre[n]) for n in names)
     return ""
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from ...checks.probes import feed_bytes, probe_sizes, random_feed
-from ...checks.references import Origin, ReferenceWriter
+from ...checks.references import Origin, ReferenceWriter, probe_label
 from ...config import Config
-from ...config.profile import Sizes, describe
+from ...config.profile import Sizes
 from ...data import batches
 from ...errors import SourceLine
 from ...graph.arrays import Feed
@@ -45,7 +45,7 @@ class Probe:
 
     @property
     def label(self) -> str:
-        return describe(self.sizes) + {"random": "", "data": " on data", "stress": " on extreme values"}[self.origin]
+        return probe_label(self.sizes, self.origin)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ class ProbeSet:
             for name, size in largest.sizes.items():
                 self.at({**smallest, name: size})
         # Values can matter as much as sizes, and a static model has only one size.
-        for _ in range(0 if self._data else MIN_PROBES - len(self.answered)):
+        lacking = 0 if self._data else MIN_PROBES - len(self.answered)
+        for _ in range(lacking):
             if self._affordable(self.answered[0].sizes):
                 self.keep(self.call(self.answered[0].sizes, self.random(self.answered[0].sizes), "random"))
 

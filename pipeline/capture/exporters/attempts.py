@@ -26,7 +26,7 @@ from ..evidence.of_guards import coverage_warnings, guard_evidence
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
 from ..evidence.probing import Probe, ProbeSet
 from ..lowering import Lowering
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from ..sizes.space import SizeSpace
 from ..to_onnx.translation import NoTranslation, Translator
 from ..tracing.trace import Tracer
@@ -36,7 +36,7 @@ from .torchscript import export_torchscript
 
 @dataclass
 class Exporters:
-    subject: Subject
+    wrapped: WrappedModel
     probes: ProbeSet
     example: Probe
     lowerings: Sequence[Lowering]
@@ -45,8 +45,8 @@ class Exporters:
     _branches_seen: bool = field(default=False, init=False)
 
     def capture(self) -> Captured:
-        settings = self.subject.config.export
-        if settings.exporter == "torchscript" or isinstance(self.subject.model, torch.jit.ScriptModule):
+        settings = self.wrapped.config.export
+        if settings.exporter == "torchscript" or torch_compat.is_torchscript(self.wrapped.model):
             return self._with_torchscript()
         if torch_compat.is_tested(torch.__version__):
             return self._with_guards()
@@ -65,7 +65,7 @@ class Exporters:
         try:
             return self._with_torch_export()
         except ExporterFault as fault:
-            if self.subject.config.export.exporter == "auto" and not self._branches_seen:
+            if self.wrapped.config.export.exporter == "auto" and not self._branches_seen:
                 with contextlib.suppress(ConversionError):
                     return self._with_torchscript(instead_of=fault.diagnostics[0])
             raise
@@ -73,7 +73,7 @@ class Exporters:
     def _without_guards(self) -> Captured:
         """TorchScript comes first: its tracer warns of a branch on a size, which torch.export may now freeze unseen."""
         blockers: tuple[Diagnostic, ...] = ()
-        if self.subject.config.export.exporter == "auto":
+        if self.wrapped.config.export.exporter == "auto":
             try:
                 return self._with_torchscript()
             except ExporterFault as fault:
@@ -87,12 +87,12 @@ class Exporters:
             raise ConversionError(*blockers, f"torch.export cannot be used ({summary_of(error)})") from error
 
     def _with_torch_export(self) -> Captured:
-        tracer = Tracer(self.subject, self.lowerings)
+        tracer = Tracer(self.wrapped, self.lowerings)
         try:
             return self._shadowing_as_needed(tracer)
         except ExporterFault as fault:
             # Shadowed built-ins either broke the model's code, or have yet to be tried on it.
-            other = Tracer(self.subject, self.lowerings, [] if tracer.shadowed else self._namespaces_at(fault), False)
+            other = Tracer(self.wrapped, self.lowerings, [] if tracer.shadowed else self._namespaces_at(fault), False)
             if not (tracer.shadowed or other.shadowed):
                 raise
             try:
@@ -115,28 +115,28 @@ class Exporters:
         return [vars(m) for m, path in own if any(word in path.read_text(errors="replace") for word in words)]
 
     def _covered(self, tracer: Tracer) -> Captured:
-        subject, settings = self.subject, self.subject.config.export
-        space = SizeSpace(subject.profile)
+        wrapped, settings = self.wrapped, self.wrapped.config.export
+        space = SizeSpace(wrapped.profile)
         regions = Regions(tracer, space, self.probes, settings.max_variants)
         first = regions.add(self.example.sizes).variant
         self.probes.footprint = first.footprint_model()
         self.probes.add_planned()
-        composer = Composer(subject, Translator(self.lowerings, settings.opset, subject.sources, space), space)
+        composer = Composer(wrapped, Translator(self.lowerings, settings.opset, wrapped.sources, space), space)
         coverage = Coverage(regions, composer, self.probes, space, self._candidate, settings.max_variants)
         try:
             candidate = coverage.search()
             if failures := candidate.failures(self.probes.all, self.probes):
-                raise ExporterFault(explain_mismatch(candidate.model, failures, subject))
+                raise ExporterFault(explain_mismatch(candidate.model, failures, wrapped))
         except NoTranslation as missing:
             raise ExporterFault(*missing.diagnostics) from missing
         except Unexplained as wrong:
             model = composer.single_path(coverage.trace_taken(wrong.variant, wrong.failures[0].probe))
-            raise ExporterFault(explain_mismatch(model, wrong.failures, subject)) from None
+            raise ExporterFault(explain_mismatch(model, wrong.failures, wrapped)) from None
         finally:
             live = [region for region in regions.all if not region.rejected]
             self._branches_seen |= bool(regions.branching() and len(live) > 1) or len(first.traces) > 1
         self._expect_shapes(coverage)
-        names = list(subject.outputs.values())
+        names = list(wrapped.outputs.values())
         self.probes.varying_axes = {(names[index], axis) for index, axis in first.varying_axes()}
         used = {name for variant in coverage.served_by.values() for trace in variant.traces for name in trace.lowerings}
         rejected = tuple(rejected_sizes(self.probes, space, [guard.condition for guard in first.guards]))
@@ -146,11 +146,11 @@ class Exporters:
     def _with_torchscript(self, instead_of: Diagnostic | None = None) -> Captured:
         note("exporting with the TorchScript exporter")
         self.probes.add_planned(without_guards=True)
-        candidate = self._candidate(export_torchscript(self.subject, self.example, self.lowerings, self.scratch))
+        candidate = self._candidate(export_torchscript(self.wrapped, self.example, self.lowerings, self.scratch))
         failures: list[Failure] = candidate.failures(self.probes.all, self.probes)
         if failures:
-            raise ExporterFault(explain_mismatch(candidate.model, failures, self.subject))
-        rejected = tuple(rejected_sizes(self.probes, SizeSpace(self.subject.profile), []))
+            raise ExporterFault(explain_mismatch(candidate.model, failures, self.wrapped))
+        rejected = tuple(rejected_sizes(self.probes, SizeSpace(self.wrapped.profile), []))
         warnings = list(rejected)
         if instead_of:
             message = f"used the TorchScript exporter, whose sizes can only be sampled, because {instead_of.message}"
@@ -167,4 +167,4 @@ class Exporters:
             region = coverage.regions.containing(probe.sizes)
             if not (probe.outputs or probe.raised) and region and not region.rejected:
                 shapes = region.variant.output_shapes(probe.sizes)
-                probe.shapes = dict(zip(self.subject.outputs.values(), shapes, strict=True))
+                probe.shapes = dict(zip(self.wrapped.outputs.values(), shapes, strict=True))

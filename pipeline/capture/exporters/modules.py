@@ -16,14 +16,13 @@ from ...config import Config
 from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
 from ...store.structure import Structure
-from ..diagnose.refusals import ExporterFault
 from ..evidence.first_call import first_answer
 from ..evidence.probing import ModelRaised, Probe, ProbeSet
 from ..evidence.weak_evidence import weak_evidence
 from ..lowering import Lowering
 from ..lowerings import LOWERINGS
 from ..model.saved_program import SavedProgram
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from .attempts import Exporters
 from .captured import Captured
 
@@ -33,24 +32,20 @@ def capture_module(
 ) -> tuple[Captured, ProbeSet, Structure]:
     module = SavedProgram(model, config) if isinstance(model, torch.export.ExportedProgram) else model
     with _quiet_pytorch(), _eval_mode(model):
-        subject = Subject(module, config)
-        probes = ProbeSet(config, subject.run)
-        if subject.state.settles_on_first_call:
+        wrapped = WrappedModel(module, config)
+        probes = ProbeSet(config, wrapped.run)
+        if wrapped.state.settles_on_first_call:
             probes.at(config.profile.corner("opt"))
         example = first_answer(probes, config)
-        _refuse_memory(subject, example)
-        try:
-            captured = Exporters(subject, probes, example, _lowerings(config), graph, scratch).capture()
-        except ExporterFault as fault:
-            # The parent process unpickles the error, and must not need PyTorch for that.
-            raise ConversionError(*fault.diagnostics) from fault
+        _refuse_memory(wrapped, example)
+        captured = Exporters(wrapped, probes, example, _lowerings(config), graph, scratch).capture()
         if isinstance(module, SavedProgram) and captured.rejected:
             message = "the saved program was exported for other sizes than the config declares"
             raise ConversionError(
                 *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
             )
-        weak = weak_evidence(probes, subject.definition)
-    return replace(captured, warnings=(*captured.warnings, *weak)), probes, subject.structure
+        weak = weak_evidence(probes, wrapped.definition)
+    return replace(captured, warnings=(*captured.warnings, *weak)), probes, wrapped.structure
 
 
 def _lowerings(config: Config) -> list[Lowering]:
@@ -62,21 +57,21 @@ def _lowerings(config: Config) -> list[Lowering]:
     return [lowering for lowering in (*own, *LOWERINGS) if lowering.name not in config.fix.disable]
 
 
-def _refuse_memory(subject: Subject, example: Probe) -> None:
+def _refuse_memory(wrapped: WrappedModel, example: Probe) -> None:
     """A cache is harmless. State that changes the next call's result is not, since an engine keeps none."""
-    if not subject.changed_itself:
+    if not wrapped.changed_itself:
         return
     try:
-        subject.run(example.inputs, keep_state=True)
-        changed = subject.state.changes()
-        remembers = compare_outputs(subject.run(example.inputs), example.outputs).problem
+        wrapped.run(example.inputs, keep_state=True)
+        changed = wrapped.state.changes()
+        remembers = compare_outputs(wrapped.run(example.inputs), example.outputs).problem
     except ModelRaised:
         return
     if remembers:
         raise ConversionError(
             Diagnostic(
                 f"the model keeps state between calls ({', '.join(changed[:5])}), and an engine keeps none",
-                subject.line_that_sets(changed),
+                wrapped.line_that_sets(changed),
                 help="pass the state in as an input and return it as an output",
             )
         )

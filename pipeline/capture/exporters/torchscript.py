@@ -32,7 +32,7 @@ from ..diagnose.source_reading import is_check
 from ..evidence.probing import Probe
 from ..loading import without_gpu
 from ..lowering import Lowering
-from ..model.subject import Subject, to_tensor
+from ..model.wrapped import WrappedModel, to_tensor
 from ..to_onnx.interface import forget_inner_shapes, name_interface
 from ..tracing.trace import is_dynamic
 
@@ -42,17 +42,17 @@ _FROZEN = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len 
 
 
 class _Entry(torch.nn.Module):
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, wrapped: WrappedModel) -> None:
         super().__init__()
-        self.model, self._subject = subject.model, subject
+        self.model, self._wrapped = wrapped.model, wrapped
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self._subject.select(self._subject.call_model(tensors)))
+        return tuple(self._wrapped.select(self._wrapped.call_model(tensors)))
 
 
-def export_torchscript(subject: Subject, example: Probe, lowerings: Sequence[Lowering], scratch: Path) -> ir.Model:
-    profile, outputs = subject.profile, list(subject.outputs.values())
-    opset = min(subject.config.export.opset, MAX_OPSET)
+def export_torchscript(wrapped: WrappedModel, example: Probe, lowerings: Sequence[Lowering], scratch: Path) -> ir.Model:
+    profile, outputs = wrapped.profile, list(wrapped.outputs.values())
+    opset = min(wrapped.config.export.opset, MAX_OPSET)
     axes = {
         spec.name: {axis: str(size) for axis, size in enumerate(spec.shape) if is_dynamic(size, profile)}
         for spec in profile.inputs
@@ -61,10 +61,10 @@ def export_torchscript(subject: Subject, example: Probe, lowerings: Sequence[Low
     tensors = tuple(map(to_tensor, example.inputs.values()))
     blockers: list[Diagnostic] = []
     try:
-        with torch.no_grad(), without_gpu(), _quiet(), _symbolics(lowerings, opset), _frozen_values(subject, blockers):
-            entry: Any = _Entry(subject).eval()
-            if any(isinstance(module, torch.jit.ScriptModule) for module in subject.model.modules()):
-                entry = torch.jit.trace(entry, tensors, check_trace=False)
+        with torch.no_grad(), without_gpu(), _quiet(), _symbolics(lowerings, opset), _frozen_values(wrapped, blockers):
+            entry: Any = _Entry(wrapped).eval()
+            if any(torch_compat.is_torchscript(module) for module in wrapped.model.modules()):
+                entry = torch_compat.trace_torchscript(entry, tensors)
             torch.onnx.export(
                 entry,
                 tensors,
@@ -77,42 +77,42 @@ def export_torchscript(subject: Subject, example: Probe, lowerings: Sequence[Low
                 operator_export_type=torch.onnx.OperatorExportTypes.ONNX,
             )
     except Exception as error:
-        where = _source(subject, str(error)) or subject.sources.raised(error) or subject.definition
+        where = _source(wrapped, str(error)) or wrapped.sources.raised(error) or wrapped.definition
         failure = Diagnostic("the TorchScript exporter cannot export this", where, (summary_of(error),))
         if not blockers:
             raise ExporterFault(failure) from error
         blockers.append(failure)
     finally:
-        subject.state.restore()
+        wrapped.state.restore()
     if blockers:
         raise ConversionError(*dict.fromkeys(blockers))
     model = ir.load(file)
     ir.external_data.load_to_model(model)
-    return _tidied(model, subject, outputs)
+    return _tidied(model, wrapped, outputs)
 
 
-def _tidied(model: ir.Model, subject: Subject, outputs: list[str]) -> ir.Model:
+def _tidied(model: ir.Model, wrapped: WrappedModel, outputs: list[str]) -> ir.Model:
     graph = model.graph
     for node in graph.all_nodes():
-        if source := _source(subject, node.doc_string or "", node.name or ""):
+        if source := _source(wrapped, node.doc_string or "", node.name or ""):
             node.metadata_props[provenance.SOURCE_KEY] = provenance.encode(source)
         node.doc_string = None
     graph.doc_string = None
     # The exporter drops an input that nothing reads.
     present = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
-    for spec in subject.profile.inputs:
+    for spec in wrapped.profile.inputs:
         dtype = ir.tensor(torch.empty(0, dtype=getattr(torch, spec.dtype))).dtype
         graph.inputs.append(present.get(spec.name) or ir.val(spec.name, dtype))
     passes.InlinePass()(model)
-    name_interface(model, subject.profile, outputs)
+    name_interface(model, wrapped.profile, outputs)
     forget_inner_shapes(model)
     return model
 
 
-def _source(subject: Subject, stack: str, node_name: str = "") -> SourceLine | None:
-    found = subject.sources.among((file.strip(), int(line)) for file, line in _FRAME.findall(stack))
-    found = found or subject.sources.in_traceback(stack)
+def _source(wrapped: WrappedModel, stack: str, node_name: str = "") -> SourceLine | None:
+    found = wrapped.sources.among((file.strip(), int(line)) for file, line in _FRAME.findall(stack))
+    found = found or wrapped.sources.in_traceback(stack)
     # A scope such as `body.1` repeats the name of the container before it.
     scopes = node_name.split("/")[2:-1]
     module = ".".join(scope.removeprefix(f"{outer}.") for outer, scope in zip(["", *scopes], scopes, strict=False))
@@ -129,7 +129,7 @@ def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[None]:
+def _frozen_values(wrapped: WrappedModel, blockers: list[Diagnostic]) -> Iterator[None]:
     def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
         if not (issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))):
             return
@@ -142,7 +142,7 @@ def _frozen_values(subject: Subject, blockers: list[Diagnostic]) -> Iterator[Non
             blockers.append(
                 Diagnostic(
                     "the TorchScript tracer would freeze a tensor's value or size here, for every other input",
-                    subject.sources.here() or subject.sources.line(file, line),
+                    wrapped.sources.here() or wrapped.sources.line(file, line),
                     (str(message).split(". ")[0],),
                     "keep the value a tensor, or use `export.exporter: auto`, which exports each side of a branch",
                 )

@@ -18,7 +18,7 @@ _PREFIXES_TRIED = 16
 
 
 @dataclass(frozen=True)
-class Candidate:
+class WeightSet:
     """One set of weights in a checkpoint, under the model's names."""
 
     path: str
@@ -48,10 +48,10 @@ def shape_of(value: Any) -> list[int] | None:
     return list(value.shape) if isinstance(value, torch.Tensor) and not torch.nn.parameter.is_lazy(value) else None
 
 
-def candidates(state_dicts: Mapping[str, StateDict], wanted: StateDict) -> list[Candidate]:
+def weight_sets(state_dicts: Mapping[str, StateDict], wanted: StateDict) -> list[WeightSet]:
     """The best first. `wanted` is the model's state dict, with `keep_vars`."""
-    found = [each for path, state in state_dicts.items() for each in _candidates_in(path, state, wanted)]
-    return sorted(found, key=lambda candidate: (candidate.score, len(candidate.state)), reverse=True)
+    found = [each for path, state in state_dicts.items() for each in _weight_sets_in(path, state, wanted)]
+    return sorted(found, key=lambda weight_set: (weight_set.score, len(weight_set.state)), reverse=True)
 
 
 def _plain(key: str) -> str:
@@ -73,7 +73,7 @@ def _tails(key: str) -> Iterator[tuple[str, str]]:
         yield key[:start], key[start:]
 
 
-def _candidates_in(path: str, state: StateDict, wanted: StateDict) -> Iterator[Candidate]:
+def _weight_sets_in(path: str, state: StateDict, wanted: StateDict) -> Iterator[WeightSet]:
     weights = [key for key, value in state.items() if is_weight(key, value)]
     theirs, ours = _by_plain_key(weights), _by_plain_key(wanted)
     if theirs is None or ours is None:
@@ -92,7 +92,7 @@ def _candidates_in(path: str, state: StateDict, wanted: StateDict) -> Iterator[C
         present = [key for key in wanted if key in renamed and not is_optional(key)]
         shaped = sum(shape_of(renamed[key]) == shape_of(wanted[key]) for key in present)
         outside = tuple(plain for plain in theirs if not plain.startswith(prefix))
-        yield Candidate(path, prefix, renamed, outside, (len(present), shaped))
+        yield WeightSet(path, prefix, renamed, outside, (len(present), shaped))
 
 
 def _stem(key: str) -> str:

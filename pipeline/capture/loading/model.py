@@ -126,7 +126,7 @@ def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
         return _unwrapped(model.module)
     if (inner := torch_compat.uncompiled(model)) is not None:
         return _unwrapped(inner)
-    if not isinstance(model, torch.jit.ScriptModule):
+    if not torch_compat.is_torchscript(model):
         children = getattr(model, torch_compat.SUBMODULES)
         for name, child in list(children.items()):
             children[name] = child if child is None else _unwrapped(child)

@@ -13,6 +13,7 @@ import torch
 
 from ...config import Config
 from ...config.user_code import make_importable, running
+from .. import torch_compat
 from .checkpoint import is_pickled_module, nested_values, read_contents, state_dicts_in
 from .formats import AGAIN, Kind, ModelFile
 from .weights import several_fit
@@ -34,14 +35,14 @@ def open_model(file: ModelFile, config: Config) -> Model:
 def _torchscript(file: ModelFile) -> torch.nn.Module:
     try:
         try:
-            module: torch.nn.Module = torch.jit.load(file.path, map_location="cpu")
+            module: torch.nn.Module = torch_compat.load_torchscript(file.path)
         except RuntimeError as error:
             if "torchvision::" not in str(error):
                 raise
             import torchvision  # noqa: F401  (registers its operators)
 
-            module = torch.jit.load(file.path, map_location="cpu")
-    except (RuntimeError, ImportError) as error:
+            module = torch_compat.load_torchscript(file.path)
+    except (RuntimeError, ImportError, AttributeError) as error:
         reason = " ".join(str(error).split())[:300]
         advice = "if it uses custom operators, write a `factory` that imports them and returns torch.jit.load(...)"
         raise file.fault(f"cannot be loaded as TorchScript: {reason}", advice) from error

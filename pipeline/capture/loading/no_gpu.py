@@ -67,6 +67,7 @@ def without_gpu() -> Iterator[None]:
         for name in ("set_default_device", "set_default_tensor_type"):
             stack.enter_context(patch.object(torch, name, _unless_cuda(getattr(torch, name))))
         for owner in (torch, torch.jit):
-            stack.enter_context(patch.object(owner, "load", _mapped_to_cpu(owner.load)))
+            if hasattr(owner, "load"):
+                stack.enter_context(patch.object(owner, "load", _mapped_to_cpu(owner.load)))
         stack.enter_context(_CudaMeansCpu())
         yield

@@ -51,7 +51,7 @@ class RandomStart(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if torch.jit.is_tracing():
+        if torch_compat.is_torchscript_tracing():
             return result
         name, given = getattr(func, "__name__", ""), list(_tensors(*args, *(kwargs or {}).values()))
         if name in _OVERWRITES and given:

@@ -15,7 +15,7 @@ from ...errors import Diagnostic, InputError
 from .checkpoint import StateDict, nested_values, read_state_dicts
 from .formats import ModelFile
 from .inert_pickle import Inert
-from .matching import Candidate, candidates, is_optional, shape_of
+from .matching import WeightSet, is_optional, shape_of, weight_sets
 
 # Counters that weight averaging and FLOP profilers leave among the weights.
 _LEFTOVERS = ("n_averaged", "total_ops", "total_params", "*.total_ops", "*.total_params", "*.num_batches_tracked")
@@ -32,7 +32,7 @@ def load_weights(model: torch.nn.Module, config: Config) -> list[Diagnostic]:
     """Returns the warnings."""
     shards = [ModelFile(path, config.where("model", "weights")) for path in weight_files(config)]
     wanted = model.state_dict(keep_vars=True)
-    ranked = candidates(read_state_dicts(shards), wanted)
+    ranked = weight_sets(read_state_dicts(shards), wanted)
     chosen = _named(ranked, config) if config.model.weights_key else ranked
     best = chosen[0]
     rivals = [other for other in ranked if other.score == best.score and other is not best and best.score[0]]
@@ -54,7 +54,7 @@ def several_fit(file: ModelFile, labels: Sequence[str], what: str) -> SeveralFit
     return error
 
 
-def _named(ranked: list[Candidate], config: Config) -> list[Candidate]:
+def _named(ranked: list[WeightSet], config: Config) -> list[WeightSet]:
     """Those with exactly this label, or else with these names somewhere in their label."""
     key = config.model.weights_key or ""
     exact = [c for c in ranked if c.label == key and c.score[0]]
@@ -68,25 +68,27 @@ def _named(ranked: list[Candidate], config: Config) -> list[Candidate]:
     return named
 
 
-def _is_ignored(key: str, candidate: Candidate, model: torch.nn.Module, config: Config) -> bool:
+def _is_ignored(key: str, weight_set: WeightSet, model: torch.nn.Module, config: Config) -> bool:
     patterns = (*config.model.ignore_keys, *_LEFTOVERS)
-    if any(fnmatchcase(name, pattern) for name in (key, candidate.prefix + key) for pattern in patterns):
+    if any(fnmatchcase(name, pattern) for name in (key, weight_set.prefix + key) for pattern in patterns):
         return True
     # A buffer that the model's newer code computes, and no longer saves.
     try:
-        buffer, saved = model.get_buffer(key), candidate.state[key]
+        buffer, saved = model.get_buffer(key), weight_set.state[key]
     except (AttributeError, RuntimeError):
         return False
     return shape_of(buffer) == shape_of(saved) and not buffer.is_meta and torch.equal(buffer.to(saved.dtype), saved)
 
 
-def _load(model: torch.nn.Module, found: Candidate, wanted: StateDict, config: Config) -> Iterator[Diagnostic]:
+def _load(model: torch.nn.Module, found: WeightSet, wanted: StateDict, config: Config) -> Iterator[Diagnostic]:
     """PyTorch has the last word on what is missing: a module may rename old keys or resize itself as it loads."""
     state, where = found.state, config.where("model", "weights")
-    subject = f"{config.model.weights}" + (f" (at `{found.label}`)" if found.label != "." else "")
+    checkpoint = f"{config.model.weights}" + (f" (at `{found.label}`)" if found.label != "." else "")
     if unreadable := [key for key, value in state.items() if key in wanted and not _can_hold(wanted[key], value)]:
         notes = _listed([f"{key} is {_kind_of(state[key])}" for key in unreadable])
-        yield Diagnostic(f"{subject} holds {_count(unreadable, 'value')} of a kind that cannot be loaded", where, notes)
+        yield Diagnostic(
+            f"{checkpoint} holds {_count(unreadable, 'value')} of a kind that cannot be loaded", where, notes
+        )
         return
     failure = None
     missing, unexpected = [key for key in wanted if key not in state], [key for key in state if key not in wanted]
@@ -107,21 +109,23 @@ def _load(model: torch.nn.Module, found: Candidate, wanted: StateDict, config: C
             f"the model's keys start with {', '.join(missing[:3])}",
             f"the file's with {', '.join(unexpected[:3])}",
         )
-        yield Diagnostic(f"{subject} has none of the model's keys", where, notes, "check that it is for this model")
+        yield Diagnostic(f"{checkpoint} has none of the model's keys", where, notes, "check that it is for this model")
         return
     if missing:
         advice = "check that `model.kwargs` builds the model that was trained"
-        yield Diagnostic(f"{subject} is missing {_count(missing, 'key')} of the model", where, _listed(missing), advice)
+        yield Diagnostic(
+            f"{checkpoint} is missing {_count(missing, 'key')} of the model", where, _listed(missing), advice
+        )
     if misshapen:
         notes = _listed(
             [f"{k} is {shape_of(state[k])} in the file and {shape_of(now[k])} in the model" for k in misshapen]
         )
         advice = "check the sizes in `model.kwargs`, such as the number of classes"
-        yield Diagnostic(f"{subject} has {_count(misshapen, 'tensor')} of the wrong shape", where, notes, advice)
+        yield Diagnostic(f"{checkpoint} has {_count(misshapen, 'tensor')} of the wrong shape", where, notes, advice)
     if unexpected:
         pattern = unexpected[0].rpartition(".")[0] + ".*" if "." in unexpected[0] else unexpected[0]
         advice = f"if inference does not need them, list them under `model`: `ignore_keys: [{pattern}]`"
-        message = f"{subject} has {_count(unexpected, 'unexpected key')} that the model lacks"
+        message = f"{checkpoint} has {_count(unexpected, 'unexpected key')} that the model lacks"
         yield Diagnostic(message, where, _listed(unexpected), advice)
     if failure and not misshapen:
         yield from failure.diagnostics
@@ -141,7 +145,7 @@ def _kind_of(value: Any) -> str:
     return f"a pickled {origin}, which is never run"
 
 
-def _warnings(best: Candidate, rivals: list[Candidate], config: Config) -> Iterator[Diagnostic]:
+def _warnings(best: WeightSet, rivals: list[WeightSet], config: Config) -> Iterator[Diagnostic]:
     where = config.where("model", "weights")
     known = {key for rival in rivals if rival.path == best.path for key in best.outside if key.startswith(rival.prefix)}
     patterns = (*config.model.ignore_keys, *_LEFTOVERS)

@@ -11,7 +11,7 @@ from ...config import Config
 from ...errors import MachineError
 from ...graph.arrays import Feed
 from ..loading import load_model
-from .subject import Subject, to_tensor
+from .wrapped import WrappedModel, to_tensor
 
 _AUTOCAST = {"fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -30,7 +30,7 @@ class ModelOnGpu:
         for module in model.cuda().modules():
             # `.cuda()` leaves plain tensor attributes where they are.
             vars(module).update({k: v.cuda() for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
-        self._subject = Subject(model, config)
+        self._wrapped = WrappedModel(model, config)
         self.stream: int = torch.cuda.current_stream().cuda_stream
 
     @contextmanager
@@ -38,4 +38,4 @@ class ModelOnGpu:
         """Yields a function that queues one call on `stream`."""
         tensors = [to_tensor(array).cuda() for array in feed.values()]
         with torch.no_grad(), torch.autocast("cuda", _AUTOCAST.get(precision), enabled=precision in _AUTOCAST):
-            yield lambda: self._subject.call_model(tensors)
+            yield lambda: self._wrapped.call_model(tensors)

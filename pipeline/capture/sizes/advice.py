@@ -12,14 +12,14 @@ from .space import SizeSpace
 
 
 def narrower_dims(condition: Formula, space: SizeSpace, example: Sizes) -> str:
-    """Config lines, or nothing when no ladder helps. The condition holds at `example`."""
+    """Config lines, or nothing when no range or step helps. The condition holds at `example`."""
     lines = []
     for name, dim in space.profile.dims.items():
         if name in condition.names:
-            ladder = space.mesh([name])[name]
-            holds = np.broadcast_to(condition.at({**example, name: ladder}), ladder.shape)
+            sizes = space.mesh([name])[name]
+            holds = np.broadcast_to(condition.at({**example, name: sizes}), sizes.shape)
             if holds.any() and not holds.all():
-                lines.append(dim_line(name, dim, ladder[holds].tolist(), example[name]))
+                lines.append(dim_line(name, dim, sizes[holds].tolist(), example[name]))
     return " and ".join(lines)
 
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ...config.profile import Profile
 from ...graph.arrays import Array
-from .formula import Formula, apply, constant
+from ...graph.spatial.emitter import Emitter, Term
+from .formula import Formula, apply
 from .space import SizeSpace
-
-Value = TypeVar("Value")
 
 _OPERATORS = {
     "+": "Add",
@@ -27,6 +26,9 @@ _OPERATORS = {
     "<": "Less",
     ">": "Greater",
     "lookup": "Gather",
+    "not": "Not",
+    "abs": "Abs",
+    "where": "Where",
 }
 _NEGATED = {"!=": "==", "<=": ">", ">=": "<"}
 
@@ -41,40 +43,37 @@ def input_axes(profile: Profile) -> dict[str, tuple[int, int]]:
     }
 
 
-class Emitter(Generic[Value]):
-    def __init__(
-        self, space: SizeSpace, inputs: list[Value], node: Callable[..., Value], tensor: Callable[[Array], Value]
-    ) -> None:
-        self._space, self._inputs, self._node, self._tensor = space, inputs, node, tensor
+class FormulaWriter:
+    def __init__(self, g: Emitter, space: SizeSpace, inputs: Sequence[Any]) -> None:
+        self._g, self._space, self._inputs = g, space, [g.term(value) for value in inputs]
         self._axes = input_axes(space.profile)
-        self._made: dict[Formula, Value] = {}
+        self._made: dict[Formula, Term | Array] = {}
 
-    def __call__(self, formula: Formula) -> Value:
+    def __call__(self, formula: Formula) -> Term | Array:
         if formula not in self._made:
             self._made[formula] = self._emit(formula)
         return self._made[formula]
 
-    def _emit(self, formula: Formula) -> Value:
+    def _emit(self, formula: Formula) -> Term | Array:
         op, args = formula.op, formula.args
         if op == "constant":
-            return self._tensor(np.array(args[0], bool if isinstance(args[0], bool) else np.int64))
+            return np.array(args[0], bool if isinstance(args[0], bool) else np.int64)
         if op == "size":
             index, axis = self._axes[args[0]]
-            return self._node("Gather", self._node("Shape", self._inputs[index]), self(constant(axis)))
+            return self._g.length(self._inputs[index], axis)
         if op in _NEGATED:
-            return self._node("Not", self(Formula(_NEGATED[op], args)))
+            return self._g.Not(self(Formula(_NEGATED[op], args)))
         if op in ("//", "%"):
             return self._divide(op, *args)
-        values = [self(arg) for arg in args]
-        if op in ("not", "abs", "where"):
-            return self._node(op.capitalize(), *values)
-        return functools.reduce(lambda left, right: self._node(_OPERATORS[op], left, right), values)
+        values, node = [self(arg) for arg in args], getattr(self._g, _OPERATORS[op])
+        result: Term = node(*values) if op in ("not", "abs", "where") else functools.reduce(node, values)
+        return result
 
-    def _divide(self, op: str, numerator: Formula, denominator: Formula) -> Value:
+    def _divide(self, op: str, numerator: Formula, denominator: Formula) -> Term | Array:
         if op == "%":
             return self(apply("-", numerator, apply("*", apply("//", numerator, denominator), denominator)))
         left, right = self(numerator), self(denominator)
         # Div rounds towards zero, Python downwards.
         if not self._space.always(apply("and", apply(">=", numerator, 0), apply(">", denominator, 0))):
-            left = self._node("Sub", left, self._node("Mod", left, right))
-        return self._node("Div", left, right)
+            left = self._g.Sub(left, self._g.Mod(left, right))
+        return self._g.Div(left, right)

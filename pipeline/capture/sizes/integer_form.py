@@ -121,8 +121,8 @@ def _table(values: Array, names: list[str], space: SizeSpace) -> Formula:
     position = constant(0)
     for name in names:
         dim = space.profile.dims[name]
-        rung = apply("//", apply("-", size(name), dim.min), dim.step)
-        position = apply("+", _times(position, constant(len(dim.sizes))), rung)
+        index = apply("//", apply("-", size(name), dim.min), dim.step)
+        position = apply("+", _times(position, constant(len(dim.sizes))), index)
     flat = values.reshape(-1)
     if np.count_nonzero(flat) <= _FEW:
         places = {int(value): np.flatnonzero(flat == value).tolist() for value in np.unique(flat) if value}

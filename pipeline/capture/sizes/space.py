@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -60,13 +60,18 @@ class SizeSpace:
             self._answers[condition] = answer
         return answer
 
-    def count_values(self, formula: Formula, where: Formula) -> int:
-        """How many different values a formula takes at the sizes that meet a condition."""
-        seen: set[float] = set()
-        for block in self._blocks(self._ordered(formula.names | where.names)):
-            values, chosen = np.broadcast_arrays(formula.at(block), where.at(block))
-            seen.update(np.unique(values[chosen]).tolist())
-        return len(seen)
+    def has_more_values(self, formulas: Sequence[Formula], where: Formula, limit: int) -> bool:
+        """Whether the formulas take more than `limit` combinations of values, at the sizes that meet a condition."""
+        seen: set[tuple[float, ...]] = set()
+        for block in self._blocks(self._ordered(where.names.union(*(formula.names for formula in formulas)))):
+            unseen, *columns = np.broadcast_arrays(where.at(block), *(formula.at(block) for formula in formulas))
+            while unseen.any():
+                first = unseen.argmax()
+                seen.add(tuple(column.flat[first] for column in columns))
+                if len(seen) > limit:
+                    return True
+                unseen = unseen & np.any([column != column.flat[first] for column in columns], axis=0)
+        return False
 
     def combinations(self, names: Iterable[str]) -> int:
         return math.prod(len(self.profile.dims[name].sizes) for name in names)
@@ -74,13 +79,13 @@ class SizeSpace:
     def mesh(self, names: Iterable[str]) -> dict[str, Array]:
         """Every combination of these dimensions, each along an axis of its own."""
         ordered = self._ordered(names)
-        return dict(zip(ordered, np.ix_(*map(self._ladder, ordered)), strict=True))
+        return dict(zip(ordered, np.ix_(*map(self._sizes_of, ordered)), strict=True))
 
     def _ordered(self, names: Iterable[str]) -> list[str]:
         wanted = set(names)
         return [name for name in self.profile.dims if name in wanted]
 
-    def _ladder(self, name: str) -> Array:
+    def _sizes_of(self, name: str) -> Array:
         dim = self.profile.dims[name]
         return np.arange(dim.min, dim.max + 1, dim.step, dtype=np.int64)
 

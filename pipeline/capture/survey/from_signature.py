@@ -15,6 +15,7 @@ import torch
 from ...checks.probes import random_feed
 from ...config.user_code import running
 from ...errors import Diagnostic, InputError
+from .. import torch_compat
 from ..loading import without_gpu
 from ..model.arguments import ArgumentError, Arguments, Parameter, parameters_of
 from .findings import USUAL_RANGES, Entry, Findings
@@ -68,7 +69,7 @@ def _input_names(
     names = [
         name
         for p in chosen
-        for name in [n for n in named if n.partition(".")[0] == p.name] or [p.name + ".0" * p.takes_list]
+        for name in [n for n in named if n.partition(".")[0] == p.name] or [f"{p.name}.0" if p.takes_list else p.name]
     ]
     return names + [f"input{index or ''}" for index in range(len(names), max(len(shapes), 1))]
 
@@ -98,7 +99,8 @@ def _shapes_for(layer: torch.nn.Module, model: torch.nn.Module) -> list[Entry]:
         return [{"shape": ["batch", width, 16, side, side]} for side in (112, 224, 32)]
     stated = getattr(getattr(model, "config", model), "image_size", None)
     stated = (getattr(model, "pretrained_cfg", None) or {}).get("input_size", [stated])[-1]
-    return [{"shape": ["batch", width, side, side]} for side in [stated] * isinstance(stated, int) + [*_IMAGE_SIDES]]
+    sides = (stated, *_IMAGE_SIDES) if isinstance(stated, int) else _IMAGE_SIDES
+    return [{"shape": ["batch", width, side, side]} for side in sides]
 
 
 def _guesses(
@@ -171,7 +173,7 @@ class _Trial:
 
         self.first_layers = {}
         for layer in self._model.modules():
-            if not isinstance(layer, torch.jit.ScriptModule) and list(layer.parameters(recurse=False)):
+            if not torch_compat.is_torchscript(layer) and list(layer.parameters(recurse=False)):
                 hooks.enter_context(layer.register_forward_pre_hook(note))
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ...config.profile import Profile, evaluate, names_in
-from ...graph.onnx_files import EXTERNAL_DATA_ABOVE, data_file
+from ...errors import SourceLine
+from ...graph import provenance
+from ...graph.onnx_files import save_model
 
 IR_VERSION = 10
 """The first with metadata on nodes."""
@@ -76,10 +78,24 @@ def forget_inner_shapes(model: ir.Model) -> None:
                     value.shape = ir.Shape([None] * len(value.shape))
 
 
+def source_of(node: ir.Node) -> SourceLine | None:
+    return provenance.decode(node.metadata_props.get(provenance.SOURCE_KEY, ""))
+
+
+def last_line(model: ir.Model) -> SourceLine | None:
+    return next(filter(None, map(source_of, reversed(model.graph))), None)
+
+
 def write(model: ir.Model, path: Path) -> None:
-    """Large weights stream to a file beside the graph, so that no second copy of them is held."""
-    weights = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
-    if weights > EXTERNAL_DATA_ABOVE:
-        ir.save(model, path, external_data=data_file(path).name, size_threshold_bytes=1 << 16)
-    else:
-        ir.save(model, path)
+    """Names must be unique, as `name_interface` leaves them: the weights of bodies are saved with the main graph's."""
+    owners = {value: graph for graph in model.graphs() for value in graph.initializers.values()}
+    for graph in model.graphs():
+        graph.initializers.clear()
+    try:
+        without_weights = ir.to_proto(model)
+    finally:
+        for value, graph in owners.items():
+            graph.initializers.add(value)
+    tensors = {value.name or "": value.const_value for value in owners if value.const_value is not None}
+    weights = ((name, tensor.numpy()) for name, tensor in tensors.items())
+    save_model(without_weights, path, weights, sum(tensor.nbytes for tensor in tensors.values()))

@@ -7,33 +7,31 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
 
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import Diagnostic, InputError
-from ...graph.provenance import all_nodes, set_source, source_of
+from ...graph.spatial.emitter import Emitter
 from ...store.structure import Structure
 from ..evidence.probing import Probe, ProbeSet
+from .interface import name_interface
 from .interface_report import output_specs
 
 
-def pad_outputs(graph: Path, probes: ProbeSet, structure: Structure, config: Config) -> Structure:
-    """Edits the graph's file and the probes. The result becomes a pair: the model's own, and the counts by output."""
-    if not config.export.pad_outputs:
-        return structure
-    model = onnx.load(graph, load_external_data=False)
+def pad_outputs(model: ir.Model, probes: ProbeSet, structure: Structure, config: Config) -> Structure:
+    """Edits the model and the probes. The result becomes a pair: the model's own, and the counts by output."""
+    names = [value.name or "" for value in model.graph.outputs]
     chosen = _chosen(output_specs(probes), config)
     for name, (axis, rows) in chosen.items():
         for probe in probes.all:
             _pad_probe(probe, name, axis, rows, config)
         probes.varying_axes.discard((name, axis))
-        _pad_graph(model.graph, name, axis, rows, probes.answered[0].outputs[name].ndim)
-    onnx.save(model, graph)
+        _pad_graph(model.graph, names.index(name), axis, rows, probes.answered[0].outputs[name].ndim)
+    name_interface(model, config.profile, [*names, *map(_count_of, chosen)])
     return {"tuple": [structure, {"dict": {name: {"tensor": _count_of(name)} for name in chosen}}]}
 
 
@@ -85,41 +83,27 @@ def _pad_probe(probe: Probe, name: str, axis: int, rows: int, config: Config) ->
         probe.outputs[_count_of(name)] = np.array([count], np.int64)
 
 
-def _pad_graph(graph: onnx.GraphProto, name: str, axis: int, rows: int, rank: int) -> None:
-    """`name = Concat(real, zeros)[:rows]` and `name_count = Shape(real)[axis]`."""
-    output, real = next(value for value in graph.output if value.name == name), f"{name}~real"
-    source = next((source_of(node) for node in graph.node if name in node.output), None)
-    _rename(graph, name, real)
+def _pad_graph(graph: ir.Graph, index: int, axis: int, rows: int, rank: int) -> None:
+    """The output becomes `Concat(real, zeros)[:rows]`, and `Shape(real)[axis]` is added as the last."""
+    output = graph.outputs[index]
+    producer = output.producer()
+    assert producer and output.dtype is not None
 
-    def add(operator: str, inputs: list[str], result: str, **attributes: object) -> str:
-        graph.node.append(helper.make_node(operator, inputs, [result], f"{result}~padding", **attributes))  # type: ignore[arg-type]
-        set_source(graph.node[-1], source)
-        return result
+    def emit(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> ir.Value:
+        values = [emit("Constant", [], {"value": ir.tensor(x)}) if isinstance(x, np.ndarray) else x for x in inputs]
+        node = ir.node(operator, values, attributes, metadata_props=dict(producer.metadata_props))
+        graph.append(node)
+        return node.outputs[0]
 
-    def number(value: int, label: str) -> str:
-        return add("Constant", [], f"{name}~{label}", value=numpy_helper.from_array(np.array([value], np.int64)))
-
-    end = number(rows, "rows")
-    before, after = (
-        add("Shape", [real], f"{name}~before", end=axis),
-        add("Shape", [real], f"{name}~after", start=axis + 1),
-    )
-    shape = add("Concat", [*[before] * (axis > 0), end, *[after] * (axis < rank - 1)], f"{name}~shape", axis=0)
-    zero = numpy_helper.from_array(np.zeros(1, helper.tensor_dtype_to_np_dtype(output.type.tensor_type.elem_type)))
-    joined = add(
-        "Concat", [real, add("ConstantOfShape", [shape], f"{name}~zeros", value=zero)], f"{name}~all", axis=axis
-    )
-    add("Slice", [joined, number(0, "start"), end, number(axis, "axis")], name)
-    add("Shape", [real], _count_of(name), start=axis, end=axis + 1)
-    if output.type.tensor_type.shape.dim:
-        output.type.tensor_type.shape.dim[axis].dim_value = rows
-    graph.output.append(helper.make_tensor_value_info(_count_of(name), onnx.TensorProto.INT64, [1]))
-
-
-def _rename(graph: onnx.GraphProto, old: str, new: str) -> None:
-    for node in all_nodes(graph):
-        for names in (node.input, node.output):
-            names[:] = [new if name == old else name for name in names]
-    for described in (*graph.initializer, *graph.value_info):
-        if described.name == old:
-            described.name = new
+    g = Emitter(emit)
+    real = g.term(output)
+    shape = [rows if each == axis else g.length(real, each) for each in range(rank)]
+    zeros = g.ConstantOfShape(shape, value=ir.tensor(np.zeros(1, output.dtype.numpy())))
+    padded = g.Slice(g.Concat(real, zeros, axis=axis), [0], [rows], [axis]).value
+    padded.dtype = output.dtype
+    if output.shape is not None:
+        padded.shape = ir.Shape([rows if each == axis else size for each, size in enumerate(output.shape)])
+    count = g.Shape(real, start=axis, end=axis + 1).value
+    count.dtype, count.shape = ir.DataType.INT64, ir.Shape([1])
+    graph.outputs[index] = padded
+    graph.outputs.append(count)

@@ -9,17 +9,15 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript import opset18
 
 from .. import torch_compat
 from ..lowering import Unsupported
-from ..sizes.emit import Emitter, input_axes
+from ..lowerings.onnx_script import emitter, op
+from ..sizes.emit import FormulaWriter, input_axes
 from ..sizes.formula import Formula, apply
 from ..sizes.integer_form import NoIntegerForm, integer_form
 from ..sizes.space import SizeSpace
 from ..tracing.guards import GuardLog, NotAFormula
-
-op: Any = opset18
 
 _UNARY = {"sqrt": "Sqrt", "sin": "Sin", "cos": "Cos", "tan": "Tan", "tanh": "Tanh"}
 _PYTHON_OPERATORS: dict[Any, str] = {
@@ -50,13 +48,8 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 
 def exact_size(*inputs: Any, formula: Formula, space: SizeSpace) -> Any:
     """The FX target, and its own translation, of a size that is computed from the inputs' shapes."""
-    emit = Emitter(
-        space,
-        list(inputs),
-        lambda op_type, *args: getattr(op, op_type)(*args),
-        lambda array: op.Constant(value=ir.tensor(array)),
-    )
-    return op.Identity(emit(formula))
+    g = emitter()
+    return g.Identity(FormulaWriter(g, space, inputs)(formula)).value
 
 
 def floor_division(numerator: Any, denominator: Any) -> Any:

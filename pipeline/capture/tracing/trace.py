@@ -17,7 +17,7 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
 from ..loading import without_gpu
 from ..lowering import Lowering
-from ..model.subject import Subject
+from ..model.wrapped import WrappedModel
 from .guards import GuardLog
 from .interception import Decision, Interception
 from .symbolic_builtins import Namespace, symbolic_builtins
@@ -36,7 +36,7 @@ class Trace:
 
 @dataclass
 class Tracer:
-    subject: Subject
+    wrapped: WrappedModel
     lowerings: Sequence[Lowering]
     shadowed: list[Namespace] = field(default_factory=list)
     """The modules in which `int`, `float`, `len` and `math` keep sizes symbolic."""
@@ -46,37 +46,37 @@ class Tracer:
         return any(namespace is shadowed for shadowed in self.shadowed)
 
     def trace(self, sizes: Sizes, sides: Sequence[bool] = ()) -> Trace:
-        subject, profile = self.subject, self.subject.profile
-        log = GuardLog(profile, functools.partial(current_source, subject.sources))
-        interception = Interception(self.lowerings, sides, subject.sources, log)
+        wrapped, profile = self.wrapped, self.wrapped.profile
+        log = GuardLog(profile, functools.partial(current_source, wrapped.sources))
+        interception = Interception(self.lowerings, sides, wrapped.sources, log)
         trace = Trace(log, interception.decisions, interception.used)
 
-        scalars = {name: buffer for name, buffer in subject.model.named_buffers() if buffer.numel() == 1}
+        scalars = {name: buffer for name, buffer in wrapped.model.named_buffers() if buffer.numel() == 1}
 
         def forward(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             log.watch(tensors)
-            _give_values(subject.model, scalars)
+            _give_values(wrapped.model, scalars)
             with without_gpu(), symbolic_builtins(self.shadowed), interception.installed():
-                outputs = subject.select(subject.call_model(tensors))
+                outputs = wrapped.select(wrapped.call_model(tensors))
             return (*outputs, *interception.conditions)
 
         def record_line(node: torch.fx.Node) -> None:
             """PyTorch keeps only frames named `forward`, which loses the line inside every helper function."""
-            if node.op == "call_function" and (source := current_source(subject.sources)):
+            if node.op == "call_function" and (source := current_source(wrapped.sources)):
                 node.meta["stack_trace"] = provenance.encode(source)
 
         # Tracing reads no values, so these pages are never touched, however large the size.
         example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)
         try:
             with torch.no_grad(), torch_compat.symbolic_tracing(), torch_compat.own_stack_traces(record_line):
-                entry = _Entry(subject.model, forward)
+                entry = _Entry(wrapped.model, forward)
                 trace.program = torch.export.export(entry, example, dynamic_shapes=_free_axes(profile), strict=False)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             trace.error = error
         finally:
-            subject.state.restore()
+            wrapped.state.restore()
         return trace
 
 

@@ -118,7 +118,7 @@ def test_every_line_that_freezes_a_size_is_refused_in_one_run():
 
     first, second = refusal(loops, {"x": ["h", "w"]}, {"h": (2, 3, 50), "w": (2, 4, 50)})
     assert (first.where.file, first.where.text) == (
-        "capture/test_size_branches.py",
+        "capture/branches/test_size_branches.py",
         "rows = sum(x[i] for i in range(x.shape[0]))",
     )
     assert second.where.line == first.where.line + 1

@@ -38,7 +38,7 @@ def test_lines_and_modules_survive_to_the_fixed_graph(exporter):
     result = convert(Net(), ROWS, DIMS, build=False, export={"exporter": exporter})
     lines = sources(result.fixed)
     assert result.export.exporter == exporter
-    assert (lines["Tanh"].file, lines["Tanh"].text) == ("capture/test_model_forms.py", "return x.tanh()")
+    assert (lines["Tanh"].file, lines["Tanh"].text) == ("capture/exporters/test_model_forms.py", "return x.tanh()")
     assert (lines["Sigmoid"].text, lines["Sigmoid"].module) == ("return helper(self.body(x))", "body.1")
 
 
@@ -61,7 +61,7 @@ def test_a_scripted_branch_stays_a_branch():
 
 def test_a_saved_program_keeps_its_lines():
     result = exported(saved_program(n=torch.export.Dim("n", max=16)), ROWS, DIMS)
-    assert sources(result.exported)["Sigmoid"].file == "capture/test_model_forms.py"
+    assert sources(result.exported)["Sigmoid"].file == "capture/exporters/test_model_forms.py"
 
 
 def test_a_saved_program_that_is_narrower_than_the_profile_is_refused():

@@ -6,12 +6,13 @@ import onnx_ir as ir
 import pytest
 
 from pth2trt.pipeline.capture.sizes.advice import narrower_dims
-from pth2trt.pipeline.capture.sizes.emit import Emitter
+from pth2trt.pipeline.capture.sizes.emit import FormulaWriter
 from pth2trt.pipeline.capture.sizes.formula import all_of, apply, negation, size
 from pth2trt.pipeline.capture.sizes.integer_form import integer_form, is_integer_form
 from pth2trt.pipeline.capture.sizes.space import SizeSpace
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.spatial.emitter import Emitter
 
 H, W = size("h"), size("w")
 
@@ -29,6 +30,14 @@ def test_one_size_in_millions_is_found():
 def test_sizes_between_steps_do_not_count():
     assert space_of(h=(32, 64, 256, 32)).always(apply("==", apply("%", H, 32), 0))
     assert not space_of(h=(32, 64, 256, 16)).always(apply("==", apply("%", H, 32), 0))
+
+
+def test_combinations_of_values_are_counted_where_a_condition_holds():
+    space = space_of(h=(1, 8, 3000), w=(1, 8, 3000))
+    corners = all_of([apply("==", apply("%", H, 1009), 1), apply("<", W, 3)])
+    assert space.has_more_values([H, W], corners, 5)
+    assert not space.has_more_values([H, W], corners, 6)
+    assert not space.has_more_values([apply("%", H, 2), apply("%", W, 2)], apply(">", H, 0), 4)
 
 
 def test_a_space_too_large_to_enumerate_is_searched_along_lines_and_says_so():
@@ -59,10 +68,13 @@ def test_the_integer_form_gives_pythons_integers_in_onnx(formula, python):
     assert (np.broadcast_to(exact.at(space.mesh("hw")), wanted.shape) == wanted).all()
 
     tape, x = ir.tape.Tape(), ir.val("x", ir.DataType.FLOAT, ["h", "w"])
-    emit = Emitter(
-        space, [x], lambda op, *args: tape.op(op, args), lambda a: tape.op("Constant", [], {"value": ir.tensor(a)})
-    )
-    graph = ir.Graph([x], [emit(exact)], nodes=tape.nodes, opset_imports={"": 20}, name="size")
+
+    def emit(operator, inputs, attributes):
+        values = [emit("Constant", [], {"value": ir.tensor(a)}) if isinstance(a, np.ndarray) else a for a in inputs]
+        return tape.op(operator, values, attributes)
+
+    result = FormulaWriter(Emitter(emit), space, [x])(exact).value
+    graph = ir.Graph([x], [result], nodes=tape.nodes, opset_imports={"": 20}, name="size")
     runner, generator = GraphRunner(ir.to_proto(ir.Model(graph, ir_version=10)).SerializeToString()), random.Random(0)
     for h, w in [(generator.randrange(3, 401), generator.randrange(10, 71, 3)) for _ in range(200)]:
         (got,) = runner.run({"x": np.empty((h, w), np.float32)}).values()

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .kernels import Value, kernel, op, repeat, size, translations
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Value, op, repeat, size
 from .sizes import lengths_tensor
 
 
-@kernel(
+@custom_operator(
     "(Tensor start, Tensor scores, Tensor may_skip, Tensor lengths) -> Tensor",
     lambda start, scores, may_skip, lengths: start.new_empty(start.shape),
 )

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .kernels import Value, kernel, op, target_opset, translations
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Value, op, target_opset
 from .sizes import padded, resized
 
 MOST_SHIFTS = 16
@@ -31,7 +32,7 @@ def _spectrum_like(x: Tensor, axis: int, length: Any, inverse: bool, onesided: b
     return x.new_empty(*x.shape[:axis], length // 2 + 1 if onesided else length, *x.shape[axis + 1 : -1], 2)
 
 
-@kernel("(Tensor x, int axis, SymInt length, bool inverse, bool onesided) -> Tensor", _spectrum_like)
+@custom_operator("(Tensor x, int axis, SymInt length, bool inverse, bool onesided) -> Tensor", _spectrum_like)
 def dft(x: Value, axis: int, length: Any, inverse: bool, onesided: bool) -> Value:
     if axis == 0:  # Up to opset 19 the first axis is the batch, and cannot be transformed.
         return op.Squeeze(dft.translation(op.Unsqueeze(x, [0]), 1, length, inverse, onesided), [0])
@@ -45,7 +46,7 @@ def _frames_like(x: Tensor, window: Tensor, hop: int, onesided: bool) -> Tensor:
     return x.new_empty(x.shape[0], (x.shape[1] - n) // hop + 1, n // 2 + 1 if onesided else n, 2)
 
 
-@kernel("(Tensor x, Tensor window, int hop, bool onesided) -> Tensor", _frames_like)
+@custom_operator("(Tensor x, Tensor window, int hop, bool onesided) -> Tensor", _frames_like)
 def short_time_dft(x: Value, window: Value, hop: int, onesided: bool) -> Value:
     n = window.shape[0]
     signal = _precise(op.Unsqueeze(x, [2]), n)

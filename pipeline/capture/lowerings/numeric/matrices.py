@@ -1,4 +1,4 @@
-"""Between PyTorch's batches of matrices, of any rank and type, and the float32 stacks that the kernels take."""
+"""Between PyTorch's batches of matrices, of any rank and type, and the float32 stacks that our operators take."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import torch_compat
 from ...lowering import Lowering, Unsupported
-from . import matrix_kernels as kernels
+from . import matrix_operators as operators
 from .matrices import common_batch, diagonal, identity, is_vector, stacked, unstacked
 
 aten = torch.ops.aten
@@ -19,7 +19,7 @@ LARGEST_JACOBI = 256
 
 def geqrf(a: Tensor) -> tuple[Tensor, Tensor]:
     batch = a.shape[:-2]
-    packed, scales = kernels.householder(stacked(a, batch), torch.sym_min(*a.shape[-2:]))
+    packed, scales = operators.householder(stacked(a, batch), torch.sym_min(*a.shape[-2:]))
     return unstacked(packed, batch, a.dtype), unstacked(scales, batch, a.dtype)
 
 
@@ -27,7 +27,7 @@ def ormqr(packed: Tensor, scales: Tensor, x: Tensor, left: bool = True, transpos
     if not left:
         return ormqr(packed, scales, x.mT, transpose=not transpose).mT
     batch = common_batch(packed, x)
-    product = kernels.reflect(stacked(packed, batch), stacked(scales, batch, 1), stacked(x, batch), transpose)
+    product = operators.reflect(stacked(packed, batch), stacked(scales, batch, 1), stacked(x, batch), transpose)
     return unstacked(product, batch, x.dtype)
 
 
@@ -63,7 +63,7 @@ def _peak(a: Tensor) -> Tensor:
 def _orthogonalise(a: Tensor) -> tuple[Tensor, Tensor]:
     """A V, whose columns are orthogonal, and the rotation V, for a square A."""
     n, batch = a.shape[-1], a.shape[:-2]
-    both = unstacked(kernels.jacobi(stacked(torch.cat([a, identity(a, n, n)], -2), batch), n), batch, a.dtype)
+    both = unstacked(operators.jacobi(stacked(torch.cat([a, identity(a, n, n)], -2), batch), n), batch, a.dtype)
     return both[..., :n, :], both[..., n:, :]
 
 
@@ -197,5 +197,5 @@ ORTHOGONAL = Lowering(
         aten.linalg_pinv.atol_rtol_tensor: pinv,
         **{getattr(aten, name).default: function for name, function in _NEWER.items() if hasattr(aten, name)},
     },
-    translations=kernels.TRANSLATIONS,
+    translations=operators.TRANSLATIONS,
 )

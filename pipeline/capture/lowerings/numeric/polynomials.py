@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Value, op, repeat
 from .elementwise import in_float32
-from .kernels import Value, kernel, op, repeat, translations
 
 _FAMILIES: dict[str, tuple[Callable[[Value], Value], Callable[[Value, Value, Value, Value], Value]]] = {
     # Name: degree 1 from x; degree k + 1 from x, k, degree k and degree k - 1.
@@ -27,7 +28,9 @@ _FAMILIES: dict[str, tuple[Callable[[Value], Value], Callable[[Value, Value, Val
 }
 
 
-@kernel("(str family, Tensor x, Tensor n, int? highest) -> Tensor", lambda family, x, n, highest: x.new_empty(x.shape))
+@custom_operator(
+    "(str family, Tensor x, Tensor n, int? highest) -> Tensor", lambda family, x, n, highest: x.new_empty(x.shape)
+)
 def polynomial(family: str, x: Value, n: Value, highest: int | None) -> Value:
     """For vectors x and n, with n whole and positive."""
     first, following = _FAMILIES[family]

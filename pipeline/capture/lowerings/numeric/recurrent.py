@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .kernels import Value, kernel, op, translations
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Value, op
 
 aten = torch.ops.aten
 _GATE_ORDER = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN_TANH": (0,), "RNN_RELU": (0,)}
@@ -21,7 +22,7 @@ def _results_like(mode: str, x: Tensor, w: Any, r: Any, b: Any, lengths: Any, h:
     return x.new_empty(x.shape[0], *h.shape), h.new_empty(h.shape), h.new_empty(h.shape)
 
 
-@kernel(
+@custom_operator(
     "(str mode, Tensor x, Tensor w, Tensor r, Tensor? b, Tensor? lengths, Tensor h, Tensor? c)"
     " -> (Tensor, Tensor, Tensor)",
     _results_like,

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .kernels import Value, arange, kernel, op, repeat, size, translations
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Value, arange, op, repeat, size
 
 aten = torch.ops.aten
 _POWERS = [2**exponent for exponent in range(31)]
@@ -35,12 +36,12 @@ def _scan(combine: Callable[..., Sequence[Value]], axis: int, x: Value, *more: V
     return [op.Identity(result) for result in repeat(steps, step, x, *more)]
 
 
-@kernel("(Tensor x, int axis) -> Tensor", lambda x, axis: x.new_empty(x.shape))
+@custom_operator("(Tensor x, int axis) -> Tensor", lambda x, axis: x.new_empty(x.shape))
 def running_product(x: Value, axis: int) -> Value:
     return _scan(lambda earlier, own: [earlier * own], axis, x)[0]
 
 
-@kernel("(Tensor x, int axis) -> Tensor", lambda x, axis: x.new_empty(x.shape))
+@custom_operator("(Tensor x, int axis) -> Tensor", lambda x, axis: x.new_empty(x.shape))
 def running_log_sum(x: Value, axis: int) -> Value:
     def combine(earlier: Value, own: Value) -> Sequence[Value]:
         gap = op.Where(op.Equal(earlier, own), 0.0, op.Abs(earlier - own))  # Equal infinities would give NaN.
@@ -49,7 +50,7 @@ def running_log_sum(x: Value, axis: int) -> Value:
     return _scan(combine, axis, x)[0]
 
 
-@kernel(
+@custom_operator(
     "(Tensor x, Tensor places, int axis, bool largest) -> (Tensor, Tensor)",
     lambda x, places, axis, largest: (x.new_empty(x.shape), places.new_empty(x.shape)),
 )

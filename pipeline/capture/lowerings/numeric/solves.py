@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from . import matrix_kernels as kernels
+from . import matrix_operators as operators
 from .matrices import common_batch, diagonal, first_failure, identity, is_vector, stacked, unstacked
 
 aten = torch.ops.aten
@@ -19,7 +19,7 @@ def solve_triangular(a: Tensor, b: Tensor, *, upper: bool, left: bool = True, un
     if not left:
         return solve_triangular(a.mT, b.mT, upper=not upper, unitriangular=unitriangular).mT
     batch = common_batch(a, b)
-    return unstacked(kernels.substitute(stacked(a, batch), stacked(b, batch), upper, unitriangular), batch, b.dtype)
+    return unstacked(operators.substitute(stacked(a, batch), stacked(b, batch), upper, unitriangular), batch, b.dtype)
 
 
 def triangular_solve(
@@ -31,7 +31,7 @@ def triangular_solve(
 
 def _eliminate(a: Tensor) -> tuple[Tensor, Tensor]:
     batch = a.shape[:-2]
-    packed, pivots = kernels.eliminate(stacked(a, batch), torch.sym_min(*a.shape[-2:]))
+    packed, pivots = operators.eliminate(stacked(a, batch), torch.sym_min(*a.shape[-2:]))
     return unstacked(packed, batch, a.dtype), unstacked(pivots, batch, torch.int64)
 
 
@@ -45,7 +45,7 @@ def lu_factor_ex(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -
 def _permutation(packed: Tensor, pivots: Tensor) -> Tensor:
     """The P of A = P L U."""
     batch, rows = packed.shape[:-2], packed.shape[-2]
-    exchanged = kernels.exchange_rows(stacked(identity(packed, rows, rows), batch), stacked(pivots, batch, 1) - 1)
+    exchanged = operators.exchange_rows(stacked(identity(packed, rows, rows), batch), stacked(pivots, batch, 1) - 1)
     return unstacked(exchanged, batch, packed.dtype).mT
 
 
@@ -82,8 +82,8 @@ def solve_ex(a: Tensor, b: Tensor, *, left: bool = True, check_errors: bool = Fa
     b = b.unsqueeze(-1) if vector else b
     batch, n = common_batch(a, b), a.shape[-1]
     # Eliminating [A | B] does the forward substitution on the way.
-    packed, _ = kernels.eliminate(torch.cat([stacked(a, batch), stacked(b, batch)], -1), n)
-    x = unstacked(kernels.substitute(packed[..., :n], packed[..., n:], True, False), batch, b.dtype)
+    packed, _ = operators.eliminate(torch.cat([stacked(a, batch), stacked(b, batch)], -1), n)
+    x = unstacked(operators.substitute(packed[..., :n], packed[..., n:], True, False), batch, b.dtype)
     return x.squeeze(-1) if vector else x, lu_factor_ex(a)[2]
 
 
@@ -114,7 +114,7 @@ def logdet(a: Tensor) -> Tensor:
 
 def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False) -> tuple[Tensor, Tensor]:
     batch = a.shape[:-2]
-    lower = unstacked(kernels.cholesky(stacked(a.mT if upper else a, batch)), batch, a.dtype)
+    lower = unstacked(operators.cholesky(stacked(a.mT if upper else a, batch)), batch, a.dtype)
     return lower.mT if upper else lower, first_failure(~(diagonal(lower) > 0))
 
 
@@ -177,5 +177,5 @@ SOLVES = Lowering(
         aten.cholesky_inverse.default: cholesky_inverse,
         aten.linalg_matrix_exp.default: matrix_exp,
     },
-    translations=kernels.TRANSLATIONS,
+    translations=operators.TRANSLATIONS,
 )

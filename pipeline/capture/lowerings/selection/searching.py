@@ -8,23 +8,13 @@ import torch
 from torch import Tensor
 
 from ...lowering import Lowering
-from .translations import bisect
+from ..custom_operators import translations
+from .operators import count_below
 
 aten = torch.ops.aten
 
 _SHORT = 16
 """Up to this many boundaries, comparing with all of them is one kernel and no more work."""
-
-
-@torch.library.custom_op("pth2trt::count_below", mutates_args=())
-def count_below(rows: Tensor, values: Tensor, inclusive: bool) -> Tensor:
-    """How many elements of each sorted row lie below each value. Both are matrices with as many rows."""
-    return torch.searchsorted(rows.contiguous(), values.contiguous(), right=inclusive)
-
-
-@count_below.register_fake
-def _(rows: Tensor, values: Tensor, inclusive: bool) -> Tensor:
-    return values.new_empty(values.shape, dtype=torch.int64)
 
 
 def comparable(x: Tensor) -> Tensor:
@@ -93,5 +83,5 @@ SEARCH = Lowering(
         aten.bucketize.Scalar: _bucketize,
         aten.isin.Tensor_Tensor: _isin,
     },
-    translations={torch.ops.pth2trt.count_below.default: bisect},
+    translations=translations(count_below),
 )

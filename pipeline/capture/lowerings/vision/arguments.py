@@ -59,7 +59,7 @@ def when_exporting(replacement: Replacement, *leading: Any) -> Callable[..., Any
 
     @functools.wraps(replacement)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return NotImplemented if torch.jit.is_tracing() else replacement(*leading, *args, **kwargs)
+        return NotImplemented if torch_compat.is_torchscript_tracing() else replacement(*leading, *args, **kwargs)
 
     return call
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from onnxscript import evaluator
-from onnxscript import opset18 as onnx_ops
 
 from ....graph.spatial import resampling
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
+from ..onnx_script import op, target_opset
 from .arguments import aten, per_axis, when_exporting
-from .custom import custom_operator, translations
 
 
-@custom_operator("bool align_corners")
+@custom_operator("(Tensor x, SymInt[] shape, bool align_corners) -> Tensor", of_given_shape)
+@with_emitter
 def _affine_grid(g: Emitter, theta: Term, shape: list[Length], align_corners: bool) -> Term:
     return resampling.affine_grid(g, theta, shape[1:-1], align_corners)
 
@@ -28,13 +28,12 @@ def affine_grid(theta: torch.Tensor, size: Any, align_corners: bool | None = Non
 
 def _grid_sample(*arguments: Any) -> Any:
     x, grid, mode, padding, align_corners = arguments
-    recorder: Any = evaluator.default()
-    cubic = "cubic" if recorder.opset.version >= 20 else "bicubic"
+    cubic = "cubic" if target_opset().version >= 20 else "bicubic"
     named: dict[str, Any] = {
         "mode": (None, "nearest", cubic)[mode],
         "padding_mode": ("zeros", "border", "reflection")[padding],
     }
-    result: Any = onnx_ops.GridSample(x, grid, align_corners=int(align_corners), **named)
+    result = op.GridSample(x, grid, align_corners=int(align_corners), **named)
     if mode == 0:
         result.producer().attributes.pop("mode", None)
     return result

@@ -11,8 +11,8 @@ import torch
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ... import torch_compat
 from ...lowering import Lowering
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
 from .arguments import aten
-from .custom import custom_operator, translations
 
 _NARROW = (torch.uint8, torch.int8, torch.int16)
 _ARITHMETIC = (
@@ -22,7 +22,8 @@ _ARITHMETIC = (
 )
 
 
-@custom_operator("Tensor count, int bits, bool left")
+@custom_operator("(Tensor x, SymInt[] shape, Tensor count, int bits, bool left) -> Tensor", of_given_shape)
+@with_emitter
 def _shift(g: Emitter, x: Term, shape: list[Length], count: Term, bits: int, left: bool) -> Term:
     def table(factors: list[int]) -> Term:
         return g.Gather(np.array(factors, np.uint64).astype(f"int{bits}"), place, axis=0)

@@ -13,8 +13,8 @@ from ....graph.spatial import patches
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ....graph.spatial.windows import Sliding
 from ...lowering import Lowering
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
 from .arguments import is_fixed, number, per_axis, when_exporting
-from .custom import custom_operator, translations
 from .torchscript import deform_conv2d
 
 
@@ -30,24 +30,32 @@ def _count(length: Any, window: Sliding) -> Any:
     return (length + window.before + window.after - window.reach) // window.stride + 1
 
 
-@custom_operator("SymInt[] windows")
+@custom_operator("(Tensor x, SymInt[] shape, SymInt[] windows) -> Tensor", of_given_shape)
+@with_emitter
 def _unfold(g: Emitter, x: Term, shape: list[Length], windows: list[Length]) -> Term:
     return patches.unfold(g, x, _decode(windows))[0]
 
 
-@custom_operator("SymInt[] windows")
+@custom_operator("(Tensor x, SymInt[] shape, SymInt[] windows) -> Tensor", of_given_shape)
+@with_emitter
 def _fold(g: Emitter, x: Term, shape: list[Length], numbers: list[Length]) -> Term:
     windows = _decode(numbers)
     return patches.fold(g, x, shape[2:], windows, [w.count(g, n) for w, n in zip(windows, shape[2:], strict=True)])
 
 
-@custom_operator("int axis, SymInt step")
+@custom_operator("(Tensor x, SymInt[] shape, int axis, SymInt step) -> Tensor", of_given_shape)
+@with_emitter
 def _frames(g: Emitter, x: Term, shape: list[Length], axis: int, step: Length) -> Term:
     frames = g.Gather(x, Sliding(shape[-1], step).positions(g, g.length(x, axis)), axis=axis)
     return g.Transpose(frames, perm=[*range(axis + 1), *range(axis + 2, len(shape)), axis + 1])
 
 
-@custom_operator("Tensor weight, Tensor? bias, SymInt groups, SymInt[] windows, bool transposed")
+@custom_operator(
+    "(Tensor x, SymInt[] shape, Tensor weight, Tensor? bias, SymInt groups, SymInt[] windows, bool transposed)"
+    " -> Tensor",
+    of_given_shape,
+)
+@with_emitter
 def _convolve(
     g: Emitter,
     x: Term,

@@ -14,8 +14,8 @@ from ....graph.spatial.emitter import Emitter, Length, Term
 from ....graph.spatial.windows import Adaptive, Sliding
 from ... import torch_compat
 from ...lowering import Lowering, Replacement
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
 from .arguments import aten, is_fixed, number, per_axis, surely, when_exporting, whole_ratio
-from .custom import custom_operator, translations
 from .torchscript import POOL_SYMBOLICS, UNPOOL_SYMBOLICS
 
 # A window crosses into an operator as its kernel, stride, padding and dilation. A stride of 0 marks an adaptive one,
@@ -32,22 +32,32 @@ def decode(numbers: Sequence[Length], ceil_mode: bool) -> list[pooling.Window]:
     ]
 
 
-@custom_operator("SymInt[] windows, bool ceil_mode")
+@custom_operator("(Tensor x, SymInt[] shape, SymInt[] windows, bool ceil_mode) -> Tensor", of_given_shape)
+@with_emitter
 def _max_pool(g: Emitter, x: Term, shape: list[Length], windows: list[Length], ceil_mode: bool) -> Term:
     return pooling.max_pool(g, x, decode(windows, ceil_mode))
 
 
-@custom_operator("SymInt[] windows, bool ceil_mode", with_indices=True)
+@custom_operator(
+    "(Tensor x, SymInt[] shape, SymInt[] windows, bool ceil_mode) -> (Tensor, Tensor)",
+    lambda x, shape, *_: (x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)),
+)
+@with_emitter
 def _max_pool_with_indices(g: Emitter, x: Term, shape: list[Length], windows: list[Length], ceil_mode: bool) -> Any:
     return pooling.max_pool_with_indices(g, x, decode(windows, ceil_mode))
 
 
-@custom_operator("SymInt[] windows, bool ceil_mode, bool count_padding, SymInt? divisor")
+@custom_operator(
+    "(Tensor x, SymInt[] shape, SymInt[] windows, bool ceil_mode, bool count_padding, SymInt? divisor) -> Tensor",
+    of_given_shape,
+)
+@with_emitter
 def _average_pool(g: Emitter, x: Term, shape: list[Length], windows: list[Length], ceil_mode: bool, *rest: Any) -> Term:
     return pooling.average_pool(g, x, decode(windows, ceil_mode), *rest)
 
 
-@custom_operator("Tensor indices, int axes")
+@custom_operator("(Tensor x, SymInt[] shape, Tensor indices, int axes) -> Tensor", of_given_shape)
+@with_emitter
 def _max_unpool(g: Emitter, x: Term, shape: list[Length], indices: Term, axes: int) -> Term:
     return pooling.max_unpool(g, x, indices, shape[:-axes], shape[-axes:])
 

@@ -9,13 +9,14 @@ from onnx import TensorProto
 
 from ....graph.spatial.emitter import Emitter, Length, Term
 from ...lowering import Lowering
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
 from .arguments import when_exporting
-from .custom import custom_operator, translations
 
 _TYPES = {(0, 255): TensorProto.UINT8, (-128, 127): TensorProto.INT8}
 
 
-@custom_operator("Tensor scale, Tensor zero, int axis, int dtype")
+@custom_operator("(Tensor x, SymInt[] shape, Tensor scale, Tensor zero, int axis, int dtype) -> Tensor", of_given_shape)
+@with_emitter
 def _quantize(g: Emitter, x: Term, shape: list[Length], scale: Term, zero: Term, axis: int, dtype: int) -> Term:
     zero = g.Cast(zero, to=dtype)
     return g.DequantizeLinear(g.QuantizeLinear(x, scale, zero, axis=axis), scale, zero, axis=axis)

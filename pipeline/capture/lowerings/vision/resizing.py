@@ -16,9 +16,9 @@ from ....graph.spatial.emitter import Emitter, Length, Term
 from ....graph.spatial.resampling import Filter, Stretch
 from ... import torch_compat
 from ...lowering import Lowering, Unsupported
+from ..custom_operators import custom_operator, of_given_shape, translations, with_emitter
 from . import torchscript
 from .arguments import aten, is_fixed, per_axis, surely, when_exporting, whole_ratio
-from .custom import custom_operator, translations
 from .pooling import adaptive_avg_pool
 
 _FILTERS = {"linear": "linear", "bilinear": "linear", "trilinear": "linear", "bicubic": "cubic", "lanczos": "lanczos"}
@@ -44,7 +44,11 @@ def resize_axis(
     return resampling.interpolate(g, x, axis, sources, Filter(_FILTERS[mode]))
 
 
-@custom_operator("int axis, Tensor? step, str mode, bool align_corners, bool antialias")
+@custom_operator(
+    "(Tensor x, SymInt[] shape, int axis, Tensor? step, str mode, bool align_corners, bool antialias) -> Tensor",
+    of_given_shape,
+)
+@with_emitter
 def _resize_axis(g: Emitter, x: Term, shape: list[Length], axis: int, *arguments: Any) -> Term:
     return resize_axis(g, x, axis, shape[axis], *arguments)
 

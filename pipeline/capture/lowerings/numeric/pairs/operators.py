@@ -20,9 +20,8 @@ _FILLS = ("value", "fill_value", "self", "other", "s")
 
 
 def _named(overload: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    named = {
-        argument.name: value for argument, value in zip(torch_compat.schema_of(overload).arguments, args, strict=False)
-    } | kwargs
+    names = (argument.name for argument in torch_compat.schema_of(overload).arguments)
+    named = dict(zip(names, args, strict=False)) | kwargs
     return {name: value.to_real() if isinstance(value, torch.dtype) else value for name, value in named.items()}
 
 

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-import torch
-
+from .... import torch_compat
 from ....lowering import Lowering
-from .. import translations
+from ...custom_operators import translations
+from ..operators import heatmap_peaks, resized_size, suppress
 from . import boxes, heads, regions, transform
 
 _DETECTION = "torchvision.models.detection"
@@ -29,7 +29,9 @@ def _around(stand_in: Callable[..., Any]) -> Callable[[Any], Any]:
     def patch(original: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
-            return original(*args, **kwargs) if torch.jit.is_tracing() else stand_in(original, *args, **kwargs)
+            if torch_compat.is_torchscript_tracing():
+                return original(*args, **kwargs)
+            return stand_in(original, *args, **kwargs)
 
         return patched
 
@@ -47,7 +49,7 @@ NMS = Lowering(
         "torchvision.ops.boxes:nms": _instead(boxes.nms),
         "torchvision.ops.boxes:batched_nms": _instead(boxes.batched_nms),
     },
-    translations={torch.ops.pth2trt.suppress.default: translations.suppress},
+    translations=translations(suppress),
 )
 
 DETECTORS = Lowering(
@@ -75,9 +77,5 @@ DETECTORS = Lowering(
         f"{_DETECTION}.roi_heads:heatmaps_to_keypoints": _instead(regions.keypoints),
         "torchvision.ops.poolers:_multiscale_roi_align": _instead(regions.multiscale_roi_align),
     },
-    translations={
-        torch.ops.pth2trt.suppress.default: translations.suppress,
-        torch.ops.pth2trt.resized_size.default: translations.resized_size,
-        torch.ops.pth2trt.heatmap_peaks.default: translations.heatmap_peaks,
-    },
+    translations=translations(suppress, resized_size, heatmap_peaks),
 )

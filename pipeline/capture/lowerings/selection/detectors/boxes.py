@@ -8,22 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .... import torch_compat
 from ....lowering import Unsupported
+from ..operators import suppress
 
 _SHIFTED_UP_TO = 1000
 """Past this many boxes, torchvision on the CPU suppresses class by class instead of moving the classes apart."""
-
-
-@torch.library.custom_op("pth2trt::suppress", mutates_args=())
-def suppress(boxes: Tensor, scores: Tensor, threshold: float, limit: int | None) -> Tensor:
-    """The indices that NMS keeps. With a limit: at most that many, and none whose score is -inf."""
-    kept: Tensor = torch.ops.torchvision.nms(boxes, scores, threshold)
-    return kept if limit is None else kept[scores[kept] > -torch.inf][:limit].clone()
-
-
-@suppress.register_fake
-def _(boxes: Tensor, scores: Tensor, threshold: float, limit: int | None) -> Tensor:
-    return scores.new_empty(torch.library.get_ctx().new_dynamic_size(max=limit), dtype=torch.int64)
 
 
 def _suppress(boxes: Tensor, scores: Tensor, threshold: float, limit: int | None) -> Tensor:
@@ -53,6 +43,9 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     if isinstance(boxes.shape[0], int) and boxes.shape[0] == 0:
         return idxs.new_zeros(0, dtype=torch.int64)
+    if torch_compat.depends_on_values(boxes.shape[0]):
+        # Tracing `amax` takes this for granted, and PyTorch 2.8 must be told. ONNX's reductions need no such thing.
+        torch_compat.assume(boxes.shape[0] > 0)
     return nms(_apart(boxes, idxs, torch.ones_like(scores, dtype=torch.bool)), scores, iou_threshold)
 
 

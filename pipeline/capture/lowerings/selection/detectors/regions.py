@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..operators import heatmap_peaks
+
 
 def multiscale_roi_align(
     x_filtered: list[Tensor],
@@ -90,20 +92,6 @@ def _placement(first: Tensor, last: Tensor, source: int, length: int) -> Tensor:
     place = (torch.full_like(size, source) / size * (pixels - first + 0.5) - 0.5).clamp(0, source - 1)
     weights = (1 - (place[..., None] - torch.arange(source, device=first.device)).abs()).clamp(min=0)
     return torch.where(((pixels >= first) & (pixels <= last))[..., None], weights, 0)[:, None]
-
-
-@torch.library.custom_op("pth2trt::heatmap_peaks", mutates_args=())
-def heatmap_peaks(maps: Tensor, heights: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
-    """The largest value and its flat position in each map, after a bicubic resize to its box's size."""
-    values, positions = maps.new_zeros(maps.shape[:2]), heights.new_zeros(maps.shape[:2])
-    for box, size in enumerate(zip(heights.tolist(), widths.tolist(), strict=True)):
-        values[box], positions[box] = functional.interpolate(maps[box, :, None], size, mode="bicubic").flatten(1).max(1)
-    return values, positions
-
-
-@heatmap_peaks.register_fake
-def _(maps: Tensor, heights: Tensor, widths: Tensor) -> tuple[Tensor, Tensor]:
-    return maps.new_empty(maps.shape[:2]), heights.new_empty(maps.shape[:2])
 
 
 def keypoints(maps: Tensor, rois: Tensor) -> tuple[Tensor, Tensor]:

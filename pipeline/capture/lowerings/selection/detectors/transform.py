@@ -11,19 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from .... import torch_compat
+from ..operators import resized_size
 from .rows import cut_all, uncut_all
-
-
-@torch.library.custom_op("pth2trt::resized_size", mutates_args=())
-def resized_size(image: Tensor, min_size: int, max_size: int) -> tuple[Tensor, Tensor]:
-    sides = image.shape[-2:]
-    scale = min(min_size / min(sides), max_size / max(sides))
-    return torch.tensor(int(sides[0] * scale)), torch.tensor(int(sides[1] * scale))
-
-
-@resized_size.register_fake
-def _(image: Tensor, min_size: int, max_size: int) -> tuple[Tensor, Tensor]:
-    return image.new_empty((), dtype=torch.int64), image.new_empty((), dtype=torch.int64)
 
 
 def _as_size(value: Tensor, largest: int) -> Any:

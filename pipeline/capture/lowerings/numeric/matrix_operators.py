@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 import torch
 
-from .kernels import Size, Value, arange, kernel, op, repeat, size, translations
+from ..custom_operators import custom_operator, translations
+from ..onnx_script import Size, Value, arange, op, repeat, size
 
 
 def _rows(a: Value) -> Value:
@@ -45,7 +46,7 @@ def _swap_rows(a: Value, is_k: Value, k: Value, is_other: Value) -> tuple[Value,
     return op.Where(is_k, other, op.Where(is_other, _row(a, k), a)), other
 
 
-@kernel(
+@custom_operator(
     "(Tensor a, SymInt steps) -> (Tensor, Tensor)",
     lambda a, steps: (a.new_empty(a.shape), a.new_empty(a.shape[0], steps, dtype=torch.int64)),
 )
@@ -65,7 +66,7 @@ def eliminate(a: Value, steps: int) -> Sequence[Value]:
     return packed, op.Squeeze(pivots, [1])
 
 
-@kernel("(Tensor a, Tensor pivots) -> Tensor", lambda a, pivots: a.new_empty(a.shape))
+@custom_operator("(Tensor a, Tensor pivots) -> Tensor", lambda a, pivots: a.new_empty(a.shape))
 def exchange_rows(a: Value, pivots: Value) -> Value:
     """Exchange row k with row pivots[k], for each k in turn."""
     rows, others = _rows(a), op.Unsqueeze(pivots, [2])
@@ -76,7 +77,9 @@ def exchange_rows(a: Value, pivots: Value) -> Value:
     return repeat(size(pivots, 1), step, a)[0]
 
 
-@kernel("(Tensor a, Tensor b, bool upper, bool unit) -> Tensor", lambda a, b, upper, unit: b.new_empty(b.shape))
+@custom_operator(
+    "(Tensor a, Tensor b, bool upper, bool unit) -> Tensor", lambda a, b, upper, unit: b.new_empty(b.shape)
+)
 def substitute(a: Value, b: Value, upper: bool, unit: bool) -> Value:
     """Solve a x = b, reading one triangle of a."""
     rows, last = _rows(a), size(a, 1) - 1
@@ -91,7 +94,7 @@ def substitute(a: Value, b: Value, upper: bool, unit: bool) -> Value:
     return repeat(size(a, 1), step, b)[0]
 
 
-@kernel("(Tensor a) -> Tensor", lambda a: a.new_empty(a.shape))
+@custom_operator("(Tensor a) -> Tensor", lambda a: a.new_empty(a.shape))
 def cholesky(a: Value) -> Value:
     """The lower factor, from the lower triangle."""
     rows, columns = _rows(a), arange(size(a, 2))
@@ -105,7 +108,7 @@ def cholesky(a: Value) -> Value:
     return repeat(size(a, 1), step, a)[0]
 
 
-@kernel(
+@custom_operator(
     "(Tensor a, SymInt steps) -> (Tensor, Tensor)",
     lambda a, steps: (a.new_empty(a.shape), a.new_empty(a.shape[0], steps)),
 )
@@ -129,7 +132,7 @@ def householder(a: Value, steps: int) -> Sequence[Value]:
     return packed, op.Squeeze(scales, [1])
 
 
-@kernel(
+@custom_operator(
     "(Tensor packed, Tensor scales, Tensor x, bool transpose) -> Tensor",
     lambda packed, scales, x, transpose: x.new_empty(x.shape),
 )
@@ -146,7 +149,7 @@ def reflect(packed: Value, scales: Value, x: Value, transpose: bool) -> Value:
     return repeat(steps, step, x)[0]
 
 
-@kernel("(Tensor a, int rows) -> Tensor", lambda a, rows: a.new_empty(a.shape))
+@custom_operator("(Tensor a, int rows) -> Tensor", lambda a, rows: a.new_empty(a.shape))
 def jacobi(a: Value, rows: int) -> Value:
     """Rotate pairs of columns until they are orthogonal over the first `rows` rows. A round turns every column."""
     columns = a.shape[2]

@@ -14,14 +14,14 @@ _HASHED_BYTES = 1 << 22
 
 
 @dataclass(eq=False)
-class Term:
-    """One value. A node's outputs are the terms that pick from it, so a node is a term too."""
+class Expr:
+    """One value. A node's outputs are the expressions that pick from it, so a node is one too."""
 
     kind: str
     """`input`, `constant`, `node`, `pick` or `choice`."""
     key: Any
-    """Equal for terms that do the same thing to their operands."""
-    operands: tuple[Term | None, ...]
+    """Equal for expressions that do the same thing to their operands."""
+    operands: tuple[Expr | None, ...]
     serial: int
     """Rises from operands to users."""
     original: Any = None
@@ -30,18 +30,18 @@ class Term:
     """Its symbolic shape, in each graph that it was read from."""
 
 
-class Terms:
+class Exprs:
     def __init__(self) -> None:
-        self._known: dict[Any, Term] = {}
+        self._known: dict[Any, Expr] = {}
         self._serials = itertools.count()
 
-    def make(self, kind: str, key: Any, operands: Sequence[Term | None] = (), original: Any = None) -> Term:
+    def make(self, kind: str, key: Any, operands: Sequence[Expr | None] = (), original: Any = None) -> Expr:
         identity = (kind, key, tuple(operands))
         if identity not in self._known:
-            self._known[identity] = Term(kind, key, tuple(operands), next(self._serials), original)
+            self._known[identity] = Expr(kind, key, tuple(operands), next(self._serials), original)
         return self._known[identity]
 
-    def constant(self, value: ir.Value) -> Term:
+    def constant(self, value: ir.Value) -> Expr:
         tensor = value.const_value
         assert tensor is not None
         # A large tensor is a weight, and each graph refers to the model's one copy of it.
@@ -49,8 +49,8 @@ class Terms:
         content = (tensor.raw.data_ptr(), tensor.raw.stride()) if is_weight else _digest(tensor.tobytes())
         return self.make("constant", (tensor.dtype, tuple(tensor.shape), content), original=value)
 
-    def node(self, node: ir.Node, operands: Sequence[Term | None]) -> list[Term]:
-        """The terms of a node's outputs. Its operands are its inputs, then what its bodies capture."""
+    def node(self, node: ir.Node, operands: Sequence[Expr | None]) -> list[Expr]:
+        """The expressions of a node's outputs. Its operands are its inputs, then what its bodies capture."""
         attributes = tuple(
             (name, id(attribute) if attribute.type == ir.AttributeType.GRAPH else _serialised(attribute))
             for name, attribute in sorted(node.attributes.items())
@@ -58,20 +58,20 @@ class Terms:
         made = self.make("node", (node.domain, node.op_type, attributes, len(node.outputs)), operands, node)
         return [self.make("pick", index, [made], value) for index, value in enumerate(node.outputs)]
 
-    def read(self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any], inputs: Sequence[Term] = ()) -> list[Term]:
-        """The terms of a graph's outputs, computed from its own inputs or from these."""
-        terms = {value: self.make("input", index, original=value) for index, value in enumerate(graph.inputs)}
-        terms |= zip(graph.inputs, inputs, strict=False)
-        terms |= {value: self.constant(value) for value in graph.initializers.values()}
+    def read(self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any], inputs: Sequence[Expr] = ()) -> list[Expr]:
+        """The expressions of a graph's outputs, computed from its own inputs or from these."""
+        exprs = {value: self.make("input", index, original=value) for index, value in enumerate(graph.inputs)}
+        exprs |= zip(graph.inputs, inputs, strict=False)
+        exprs |= {value: self.constant(value) for value in graph.initializers.values()}
         for node in graph:
             if node.op_type == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
-                terms[node.outputs[0]] = self.constant(ir.val(node.outputs[0].name, const_value=tensor))
+                exprs[node.outputs[0]] = self.constant(ir.val(node.outputs[0].name, const_value=tensor))
             else:
-                operands = [terms[value] if value else None for value in (*node.inputs, *captured_by(node))]
-                terms |= zip(node.outputs, self.node(node, operands), strict=True)
-        for value, term in terms.items():
-            term.shapes.add(shape_of(value))
-        return [terms[value] for value in graph.outputs]
+                operands = [exprs[value] if value else None for value in (*node.inputs, *captured_by(node))]
+                exprs |= zip(node.outputs, self.node(node, operands), strict=True)
+        for value, expr in exprs.items():
+            expr.shapes.add(shape_of(value))
+        return [exprs[value] for value in graph.outputs]
 
 
 def _digest(data: Any) -> bytes:
@@ -92,11 +92,11 @@ def captured_by(node: ir.Node) -> list[ir.Value]:
     return list(dict.fromkeys(value for n in inner for value in n.inputs if value and value not in own))
 
 
-def reachable(roots: Iterable[Term | None]) -> set[Term]:
-    seen: set[Term] = set()
+def reachable(roots: Iterable[Expr | None]) -> set[Expr]:
+    seen: set[Expr] = set()
     pending = list(roots)
     while pending:
-        if (term := pending.pop()) and term not in seen:
-            seen.add(term)
-            pending += term.operands
+        if (expr := pending.pop()) and expr not in seen:
+            seen.add(expr)
+            pending += expr.operands
     return seen

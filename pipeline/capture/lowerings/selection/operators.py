@@ -1,4 +1,4 @@
-"""The ONNX of our own operators: what needs a loop, exact integers, or an ONNX operator's own options."""
+"""Our own operators: what needs a loop, exact integers, or an ONNX operator's own options."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+import torch
 
-from ..numeric.kernels import Value, arange, op, repeat, size
+from ..custom_operators import custom_operator
+from ..onnx_script import Value, arange, op, repeat, size
 
 TILE = 128
 """Keypoint heat maps are resized this many pixels square at a time."""
@@ -22,8 +24,15 @@ def _count(mask: Value) -> Value:
     return op.ReduceSum(op.Cast(mask, to=ir.DataType.INT64), keepdims=0)
 
 
-def bisect(rows: Value, values: Value, inclusive: bool) -> Value:
-    """Adds each power of two to the count, from the largest down, where the boundary there is still below."""
+@custom_operator(
+    "(Tensor rows, Tensor values, bool inclusive) -> Tensor",
+    lambda rows, values, inclusive: values.new_empty(values.shape, dtype=torch.int64),
+)
+def count_below(rows: Value, values: Value, inclusive: bool) -> Value:
+    """How many elements of each sorted row lie below each value. Both are matrices with as many rows.
+
+    It adds each power of two to the count, from the largest down, where the boundary there is still below.
+    """
     length, powers = size(rows, 1), _constant(_POWERS)
     bits = length.bit_length() if isinstance(length, int) else _count(op.LessOrEqual(powers, length))
     last_bit = _constant(bits - 1) if isinstance(bits, int) else bits - 1
@@ -70,6 +79,10 @@ def _scaled_size(side: Value, numerator: Value, denominator: Value, largest: Val
     return op.Gather(choices, op.Cast(falls, to=ir.DataType.INT64))
 
 
+@custom_operator(
+    "(Tensor image, SymInt min_size, SymInt max_size) -> (Tensor, Tensor)",
+    lambda image, *_: (image.new_empty((), dtype=torch.int64), image.new_empty((), dtype=torch.int64)),
+)
 def resized_size(image: Value, min_size: int, max_size: int) -> list[Value]:
     """Height and width with the shorter side at `min_size`, unless the longer would pass `max_size`."""
     height, width = (op.Gather(op.Shape(image), _constant(axis)) for axis in (-2, -1))
@@ -90,6 +103,10 @@ def _cubic_weights(pixels: Value, resized: Value, length: int) -> Value:
     return op.Where(op.LessOrEqual(distance, 1.0), near, op.Where(op.Less(distance, 2.0), far, 0.0))
 
 
+@custom_operator(
+    "(Tensor maps, Tensor heights, Tensor widths) -> (Tensor, Tensor)",
+    lambda maps, heights, widths: (maps.new_empty(maps.shape[:2]), heights.new_empty(maps.shape[:2])),
+)
 def heatmap_peaks(maps: Value, heights: Value, widths: Value) -> tuple[Value, ...]:
     """The largest value of each bicubically resized map, and its flat position. One step does one tile of one box."""
     down, across = (op.Div(sizes + (TILE - 1), TILE) for sizes in (heights, widths))
@@ -116,8 +133,13 @@ def heatmap_peaks(maps: Value, heights: Value, widths: Value) -> tuple[Value, ..
     return tuple(repeat(op.Gather(bounds, _constant(-1)), step, *start))
 
 
+def _kept_like(boxes: torch.Tensor, scores: torch.Tensor, threshold: float, limit: int | None) -> torch.Tensor:
+    return scores.new_empty(torch.library.get_ctx().new_dynamic_size(max=limit), dtype=torch.int64)
+
+
+@custom_operator("(Tensor boxes, Tensor scores, float threshold, SymInt? limit) -> Tensor", _kept_like)
 def suppress(boxes: Value, scores: Value, threshold: float, limit: int | None) -> Value:
-    """NonMaxSuppression on one list of boxes. With a limit, a score of -inf marks a box that is not there."""
+    """The indices that NMS keeps. With a limit: at most that many, and none whose score is -inf."""
     # torchvision compares a float32 overlap with a float64 threshold.
     rounded = np.float32(threshold)
     rounded = np.nextafter(rounded, np.float32(0)) if float(rounded) > threshold else rounded

@@ -45,7 +45,7 @@ class OutputsChanged(Exception):
     """The model returns other tensors than it did at the first size."""
 
 
-class Subject:
+class WrappedModel:
     def __init__(self, model: torch.nn.Module, config: Config) -> None:
         self.model, self.config, self.profile = model, config, config.profile
         paths = {id(module): path for path, module in model.named_modules()}
