@@ -1,10 +1,13 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 JOBS ?= 2
+TORCH ?= 2.8.0
+CASES ?= corpus
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest
+TORCH_VENV := .venv-torch-$(TORCH)
 
-.PHONY: demo setup test test-all test-compatibility test-corpus test-gpu test-oldest lint format
+.PHONY: demo setup test test-all test-compatibility test-corpus test-torch test-gpu test-oldest lint format
 
 demo: setup  ## Convert a pretrained ResNet-18 to fp32, fp16 and int8
 	$(BIN)/pth2trt run configs/resnet18.yaml
@@ -28,6 +31,19 @@ test-compatibility: setup  ## What the release promised, its own output folders 
 # By test and not by file, since the whole corpus is one file.
 test-corpus: setup  ## The whole corpus, and a seeded part of PyTorch's operator catalogue
 	$(PYTEST) -n $(JOBS) --dist worksteal tests/test_corpus.py tests/test_catalogue.py
+
+# As a user would: their PyTorch first, with the torchvision that pip finds for it, and then pth2trt.
+$(TORCH_VENV)/.installed: pyproject.toml
+	test -x $(TORCH_VENV)/bin/python || $(PYTHON) -m venv $(TORCH_VENV)
+	$(TORCH_VENV)/bin/python -m pip install --quiet --no-compile torch==$(TORCH) torchvision
+	$(TORCH_VENV)/bin/python -m pip list --format freeze | grep '^torch==' > $(TORCH_VENV)/torch.txt
+	$(TORCH_VENV)/bin/python -m pip install --quiet --no-compile --editable '.[export,examples,dev]'
+	$(TORCH_VENV)/bin/python -m pip list --format freeze | grep '^torch==' | diff $(TORCH_VENV)/torch.txt -
+	touch $@
+
+test-torch: $(TORCH_VENV)/.installed  ## The canary and the corpus on PyTorch $(TORCH); CASES picks as pytest's -k does
+	$(TORCH_VENV)/bin/python -m pytest -n $(JOBS) --dist worksteal -k 'canary or ($(CASES))' \
+		tests/capture/evidence/test_canary.py tests/test_corpus.py
 
 test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
 	$(BIN)/pth2trt doctor

@@ -8,6 +8,7 @@ import torch
 
 from pth2trt.pipeline.checks.probes import probe_sizes
 from pth2trt.pipeline.engine import trt
+from pth2trt.pipeline.errors import ConversionError
 from support.convert import convert, load_case
 
 CORPUS = Path(__file__).parent / "corpus"
@@ -26,12 +27,14 @@ COUNTED = {
     for path in (CORPUS / folder).glob("*.py")
     if path.stem in KERNELS
 }
+RELEASE = ".".join(torch.__version__.split(".")[:2])
+REFUSED = {"2.8": ["float_input_sets_shape"]}
+"""What a release of PyTorch cannot trace, as docs/soundness.md lists it."""
 
 
 def is_as_the_page_measured():
     """Another backend fuses otherwise, and another release of PyTorch exports other graphs."""
-    release = ".".join(torch.__version__.split(".")[:2])
-    return trt.choose_backend("auto") == trt.RTX and f"and PyTorch {release}." in PAGE
+    return trt.choose_backend("auto") == trt.RTX and f"and PyTorch {RELEASE}." in PAGE
 
 
 def test_each_kernel_count_in_the_docs_has_its_case():
@@ -41,6 +44,12 @@ def test_each_kernel_count_in_the_docs_has_its_case():
 
 @pytest.mark.parametrize("case", CASES)
 def test_corpus_case(case):
+    if "torch.jit.script" in case.read_text(encoding="utf-8") and not hasattr(torch.jit, "script"):
+        pytest.skip("the model itself does not run on this release of PyTorch")
+    if case.stem in REFUSED.get(RELEASE, ()):
+        with pytest.raises(ConversionError, match=rf"{case.name}:\d+"):
+            convert(*load_case(case))
+        return
     result = convert(*load_case(case))
     result.assert_right_at(*probe_sizes(result.config.profile, seed=1234))
     if case in COUNTED and is_as_the_page_measured():

@@ -21,6 +21,7 @@ class Lowering:
     """`module:attribute.path` → a function from the original to its stand-in, for Python that cannot be traced.
 
     A patch applies while tracing, only if the model has imported that module, and to every alias of a function.
+    It is an error if the module lacks the attribute.
     """
     calls: Mapping[Callable[..., Any], Replacement] = field(default_factory=dict)
     """A torch function → its stand-in, which still sees symbolic sizes. Return NotImplemented to decline."""

@@ -26,6 +26,13 @@ def test_a_plain_install_does_the_main_job_and_on_arm_linux_is_light():
     assert not heavy & {requirement.name for requirement in requirements.LIGHT_INSTALL}
 
 
+@pytest.mark.parametrize("version", ["2.8.0", "2.11.0+cu128", "2.12.0a0+nv26.04", "2.16.0", "3.0.0"])
+def test_an_installed_pytorch_is_left_alone(version):
+    listed = [*requirements.PROJECT["dependencies"], *requirements.PROJECT["optional-dependencies"]["export"]]
+    desktop = requirements.applying(listed, sys_platform="linux", platform_machine="x86_64")
+    assert [r.specifier.contains(version, prereleases=True) for r in desktop if r.name == "torch"] == [True, True]
+
+
 def installed(source, tmp_path):
     environment = Environment(tmp_path / "venv")
     environment.borrow_all()
