@@ -103,6 +103,10 @@ def is_torchscript(module: torch.nn.Module) -> bool:
     return isinstance(module, getattr(torch.jit, "ScriptModule", ()))
 
 
+def is_tracer_warning(category: type[Warning]) -> bool:
+    return issubclass(category, pkgutil.resolve_name("torch.jit._trace:TracerWarning"))
+
+
 def is_torchscript_tracing() -> bool:
     return hasattr(torch.jit, "is_tracing") and torch.jit.is_tracing()
 
@@ -239,7 +243,7 @@ class ShapeEnvironment:
 
     def __init__(self, size: torch.SymInt, on_guard: Callable[[Any], None]) -> None:
         """`on_guard` is called with each guard so far, and with each later one as it arises."""
-        self._environment = size.node.shape_env
+        self._environment: Any = size.node.shape_env
         watched = _WatchedGuards()
         watched.on_guard = on_guard
         for earlier in self._environment.guards:

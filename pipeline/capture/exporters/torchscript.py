@@ -130,9 +130,11 @@ def _symbolics(lowerings: Sequence[Lowering], opset: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _frozen_values(wrapped: WrappedModel, blockers: list[Diagnostic]) -> Iterator[None]:
-    def record(message: Warning | str, category: type[Warning], file: str, line: int, *_: Any) -> None:
-        if not (issubclass(category, torch.jit.TracerWarning) and _FROZEN.search(str(message))):
-            return
+    def on_warning(message: Warning | str, category: type[Warning], *_: Any) -> None:
+        if torch_compat.is_tracer_warning(category) and _FROZEN.search(str(message)):
+            record(str(message))
+
+    def record(message: str) -> None:
         # The warning's own place may be a method of Tensor, or a wrapper of ours, that the model called.
         frames = (frame for frame in model_stack(sys._getframe()) if not _is_relay(frame))
         if (caller := next(frames, None)) is None:
@@ -143,7 +145,7 @@ def _frozen_values(wrapped: WrappedModel, blockers: list[Diagnostic]) -> Iterato
                 Diagnostic(
                     "the TorchScript tracer would freeze a tensor's value or size here, for every other input",
                     wrapped.sources.here() or wrapped.sources.line(file, line),
-                    (str(message).split(". ")[0],),
+                    (message.split(". ")[0],),
                     "keep the value a tensor, or use `export.exporter: auto`, which exports each side of a branch",
                 )
             )
@@ -153,12 +155,12 @@ def _frozen_values(wrapped: WrappedModel, blockers: list[Diagnostic]) -> Iterato
 
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             if getattr(func, "__name__", "") in ("equal", "allclose"):
-                record("Converting a tensor to a Python boolean", torch.jit.TracerWarning, "", 0)
+                record("Converting a tensor to a Python boolean")
             return func(*args, **(kwargs or {}))
 
     with warnings.catch_warnings(), SilentTests():
         warnings.simplefilter("always")
-        warnings.showwarning = record  # type: ignore[assignment]
+        warnings.showwarning = on_warning  # type: ignore[assignment]
         yield
 
 

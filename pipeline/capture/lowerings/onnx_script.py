@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-import onnxscript
+import onnxscript.evaluator
 
 from ...graph.spatial.emitter import Emitter
 from .. import torch_compat

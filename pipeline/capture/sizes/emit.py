@@ -66,7 +66,7 @@ class FormulaWriter:
         if op in ("//", "%"):
             return self._divide(op, *args)
         values, node = [self(arg) for arg in args], getattr(self._g, _OPERATORS[op])
-        result: Term = node(*values) if op in ("not", "abs", "where") else functools.reduce(node, values)
+        result: Term | Array = node(*values) if op in ("not", "abs", "where") else functools.reduce(node, values)
         return result
 
     def _divide(self, op: str, numerator: Formula, denominator: Formula) -> Term | Array:

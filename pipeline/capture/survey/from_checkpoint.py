@@ -16,7 +16,7 @@ from ...errors import InputError
 from ..loading import LoadedModel, load_model, without_gpu
 from ..loading.checkpoint import entries_of, nested_values, read_contents, read_state_dicts
 from ..loading.formats import ModelFile
-from ..loading.matching import candidates, shape_of
+from ..loading.matching import shape_of, weight_sets
 from ..loading.weights import SeveralFit
 from .findings import Entry, Findings
 
@@ -75,7 +75,7 @@ def _guesses(found: Findings, given: Entry) -> Iterator[Entry]:
         return
     if isinstance(bare, torch.nn.Module):
         wanted = bare.state_dict(keep_vars=True)
-        saved = candidates(read_state_dicts(shards), wanted)[0].state
+        saved = weight_sets(read_state_dicts(shards), wanted)[0].state
         pairs = [(shape_of(wanted[key]) or [], shape_of(saved[key]) or []) for key in wanted if key in saved]
         changes = {old: new for ours, theirs in pairs for old, new in zip(ours, theirs, strict=False) if old != new}
         sized = {name: changes[size] for name, size in defaults.items() if type(size) is int and size in changes}

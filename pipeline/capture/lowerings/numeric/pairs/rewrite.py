@@ -154,7 +154,7 @@ class _Rewriter:
         inputs = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, fx.Node)))
         result_trees = []
 
-        def flat(*values: Any) -> list[Any]:
+        def flat(*values: Any) -> Any:
             given = dict(zip(inputs, values, strict=True))
             args, kwargs = torch_compat.tree_unflatten(
                 [given[x] if isinstance(x, fx.Node) else x for x in leaves], tree
