@@ -78,10 +78,12 @@ def _write(
             exact.header.metadata_props.add(key=key, value=value)
     criteria, kept = Criteria.of(exact, precision, config.verify), kept_precisions(exact.graph, config)
 
+    # The typed graph must not depend on `fix.target`, which neither this stage's key nor an output folder holds.
+    portable = config.fix.model_copy(update={"target": "portable"})
     declare_inputs(exact.graph, config.profile)
-    fold_remaining_norms(Context(exact.graph, config.profile, config.fix), kept)
-    # `fix` passed these, knowing more: an output folder keeps neither its target nor the bounds that rules stated.
-    passed = rejections(exact.graph, config.fix.target)
+    fold_remaining_norms(Context(exact.graph, config.profile, portable), kept)
+    # `fix` passed these, for its own target or by bounds that its rules stated and the file does not hold.
+    passed = rejections(exact.graph, portable.target)
     raise_opset(exact.graph, precision)
 
     split, judged = split_data(exact, config, scratch / "held-out.npz"), scored(stored, scales)
@@ -90,7 +92,7 @@ def _write(
     search = Search(plan, goal, scratch)
     choice = search.choose()
     typed = plan.typed(choice)
-    if blockers := mend_rejected(Context(typed.graph, config.profile, config.fix), passed):
+    if blockers := mend_rejected(Context(typed.graph, config.profile, portable), passed):
         raise ConversionError(*blockers)
     write_graph(typed, target)
 

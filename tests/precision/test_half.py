@@ -227,8 +227,11 @@ SAMPLING = """g (float[1,16,8,8] x, float[1,8,8,2] grid) => (float[1,16,8,8] y) 
 
 
 @pytest.mark.parametrize(("mode", "samplers"), [("bilinear", [None]), ("nearest", ["nearest"]), ("bicubic", [])])
-def test_raising_the_opset_leaves_no_mode_that_tensorrt_samples_as_nearest(tmp_path, mode, samplers):
-    graph = typed(tmp_path, "bf16", SAMPLING.format(mode), {"u": normal(16, 16, 1, 1)}, opset=18)
+@pytest.mark.parametrize("target", ["portable", "tensorrt-rtx"])
+def test_raising_the_opset_leaves_no_mode_that_tensorrt_samples_as_nearest(tmp_path, target, mode, samplers):
+    graph = typed(
+        tmp_path, "bf16", SAMPLING.format(mode), {"u": normal(16, 16, 1, 1)}, opset=18, fix={"target": target}
+    )
     assert [node.attrs.get("mode") for node in graph.nodes.values() if node.op == "GridSample"] == samplers
     assert graph.check.status == "passed"
     graph.build()

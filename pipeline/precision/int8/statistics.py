@@ -1,4 +1,4 @@
-"""Streams calibration samples through a network, keeping statistics whose size does not depend on their number."""
+"""Streams calibration samples through a graph, keeping statistics whose size does not depend on their number."""
 
 from __future__ import annotations
 
