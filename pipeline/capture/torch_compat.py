@@ -241,9 +241,9 @@ class _WatchedGuards(list[Any]):
 class ShapeEnvironment:
     """What PyTorch has assumed about the sizes of one trace, as SymPy expressions."""
 
-    def __init__(self, size: torch.SymInt, on_guard: Callable[[Any], None]) -> None:
+    def __init__(self, size: Any, on_guard: Callable[[Any], None]) -> None:
         """`on_guard` is called with each guard so far, and with each later one as it arises."""
-        self._environment: Any = size.node.shape_env
+        self._environment = size.node.shape_env
         watched = _WatchedGuards()
         watched.on_guard = on_guard
         for earlier in self._environment.guards:

@@ -37,6 +37,7 @@ def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tupl
     inputs, outputs = _match_inputs(model, config), _choose_outputs(model, config)
     _keep_source_lines(model, SourceFinder(config.folder))
     passes.InlinePass()(model)
+    _load_weights_of_bodies(model)
     passes.RemoveUnusedNodesPass()(model)
     name_interface(model, config.profile, list(outputs))
 
@@ -99,6 +100,14 @@ def _choose_outputs(model: ir.Model, config: Config) -> dict[str, str]:
     model.graph.outputs.clear()
     model.graph.outputs.extend(own[str(path[0])] for path in chosen)
     return {name: str(path[0]) for path, name in chosen.items()}
+
+
+def _load_weights_of_bodies(model: ir.Model) -> None:
+    """They are saved inside the graph, which will not lie beside the user's data file."""
+    for body in model.graph.subgraphs():
+        for value in body.initializers.values():
+            if isinstance(value.const_value, ir.ExternalTensor):
+                value.const_value = ir.tensor(value.const_value.numpy())
 
 
 def _keep_source_lines(model: ir.Model, sources: SourceFinder) -> None:

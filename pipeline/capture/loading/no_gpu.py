@@ -60,14 +60,19 @@ def _unless_cuda(set_default: Callable[[Any], None]) -> Callable[[Any], None]:
 def without_gpu() -> Iterator[None]:
     """Inside, `.cuda()`, `.to("cuda")`, `device="cuda"` and `torch.cuda.FloatTensor` all mean the CPU."""
     with ExitStack() as stack:
+
+        def wrap(owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
+            """Most of these names are deprecated. Where a release has removed one, no model can be using it."""
+            if hasattr(owner, name):
+                stack.enter_context(patch.object(owner, name, wrapper(getattr(owner, name))))
+
         for kind in ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool"):
-            stack.enter_context(patch.object(torch.cuda, f"{kind}Tensor", getattr(torch, f"{kind}Tensor")))
+            wrap(torch.cuda, f"{kind}Tensor", lambda on_gpu: getattr(torch, on_gpu.__name__))
         for name, result in {"synchronize": None, "set_device": None, "current_device": 0}.items():
             stack.enter_context(patch.object(torch.cuda, name, lambda device=None, result=result: result))
         for name in ("set_default_device", "set_default_tensor_type"):
-            stack.enter_context(patch.object(torch, name, _unless_cuda(getattr(torch, name))))
+            wrap(torch, name, _unless_cuda)
         for owner in (torch, torch.jit):
-            if hasattr(owner, "load"):
-                stack.enter_context(patch.object(owner, "load", _mapped_to_cpu(owner.load)))
+            wrap(owner, "load", _mapped_to_cpu)
         stack.enter_context(_CudaMeansCpu())
         yield

@@ -87,15 +87,15 @@ def last_line(model: ir.Model) -> SourceLine | None:
 
 
 def write(model: ir.Model, path: Path) -> None:
-    """Names must be unique, as `name_interface` leaves them: the weights of bodies are saved with the main graph's."""
-    owners = {value: graph for graph in model.graphs() for value in graph.initializers.values()}
-    for graph in model.graphs():
-        graph.initializers.clear()
+    """The main graph's numbers go to the weight writer, one tensor at a time. The rest is part of the graph."""
+    initializers = model.graph.initializers
+    tensors = {name: value.const_value for name, value in initializers.items() if value.const_value is not None}
+    weights = {name: tensor for name, tensor in tensors.items() if tensor.dtype != ir.DataType.STRING}
+    taken_out = [initializers.pop(name) for name in weights]
     try:
         without_weights = ir.to_proto(model)
     finally:
-        for value, graph in owners.items():
-            graph.initializers.add(value)
-    tensors = {value.name or "": value.const_value for value in owners if value.const_value is not None}
-    weights = ((name, tensor.numpy()) for name, tensor in tensors.items())
-    save_model(without_weights, path, weights, sum(tensor.nbytes for tensor in tensors.values()))
+        for value in taken_out:
+            initializers.add(value)
+    arrays = ((name, tensor.numpy()) for name, tensor in weights.items())
+    save_model(without_weights, path, arrays, sum(tensor.nbytes for tensor in weights.values()))

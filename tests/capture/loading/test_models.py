@@ -226,3 +226,10 @@ def test_a_file_whose_name_cannot_be_imported(repo, name):
     repo.write(name, "VALUE = 7")
     assert resolve(f"{name}:VALUE", repo.folder) == 7
     assert hasattr(sys.modules["json"], "loads")
+
+
+def test_hiding_the_gpu_needs_none_of_the_deprecated_names(monkeypatch):
+    for name in ("torch.jit.load", "torch.set_default_tensor_type", "torch.cuda.FloatTensor"):
+        monkeypatch.delattr(name)
+    with without_gpu():
+        assert torch.cuda.LongTensor([1]).cuda().device.type == "cpu"
