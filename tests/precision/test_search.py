@@ -1,3 +1,4 @@
+import gc
 import tracemalloc
 
 import numpy as np
@@ -108,6 +109,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
     fixed = read_declared(typed(tmp_path, "fp32", FRAGILE, WEIGHTS, N).fixed)
 
     def peak(batches):
+        gc.collect()  # graphs are cycles, so both runs must meet the collector at the same points
         tracemalloc.start()
         feeds = lambda: ({"x": normal(512, 32, seed=seed, scale=1)} for seed in range(batches))  # noqa: E731
         calibrate(fixed, find_layers(fixed.graph), Grid.of("int8"), CalibrationSettings(), "", feeds)
@@ -115,6 +117,7 @@ def test_memory_does_not_grow_with_the_samples(tmp_path):
         tracemalloc.stop()
         return size
 
+    peak(1)  # fills the caches of schemas
     assert peak(40) < 1.2 * peak(4)
 
 

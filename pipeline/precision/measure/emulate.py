@@ -73,10 +73,15 @@ class RunError(ConversionError):
 
 
 class Emulator:
-    """Runs a copy of the graph, and takes measurements inside it. It shares the memory of the weights."""
+    """Runs a graph, and takes measurements inside it. It shares the memory of the weights.
 
-    def __init__(self, typed: Document, measurements: Mapping[Any, Measurement] | None = None) -> None:
-        document = copy_document(typed)
+    `in_place` saves a copy, and leaves the graph of no further use.
+    """
+
+    def __init__(
+        self, typed: Document, measurements: Mapping[Any, Measurement] | None = None, in_place: bool = False
+    ) -> None:
+        document = typed if in_place else copy_document(typed)
         self._outputs = [info.name for info in document.header.graph.output]
         self._half_inputs = [value.name for value in document.graph.inputs if value.dtype == FP16]
         self._keys = list(measurements or ())

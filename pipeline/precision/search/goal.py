@@ -31,7 +31,10 @@ class Accuracy:
 
 
 class Goal:
-    """The target on the held-out samples, and `verify`'s tolerances on the stored references."""
+    """The target on the held-out samples, and `verify`'s tolerances on the stored references.
+
+    A graph that is given to it is used up.
+    """
 
     def __init__(self, config: Config, criteria: Criteria, held_out: Sequence[Reference], stored: Sequence[Reference]):
         self.config, self.criteria, self.held_out, self.stored = config, criteria, held_out, stored
@@ -47,7 +50,7 @@ class Goal:
 
     def accuracy(self, typed: Document) -> Accuracy:
         try:
-            emulator = Emulator(typed)
+            emulator = Emulator(typed, in_place=True)
             judge, own = self._judged(emulator, self.held_out, self._metric is not None)
             misses = [*(f"output {name!r} {fault}" for name, fault in judge.faults.items()), *self._misses(judge, own)]
             figures = {key: value for key, value in judge.verdict().figures.items() if key != "outputs"}
@@ -65,7 +68,7 @@ class Goal:
     def loss(self, typed: Document, references: Sequence[Reference]) -> float:
         """A figure that adds up, roughly, over the layers that cause it."""
         try:
-            judge = self._judged(Emulator(typed), references)[0]
+            judge = self._judged(Emulator(typed, in_place=True), references)[0]
         except RunError:
             return math.inf
         losses = []
