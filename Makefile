@@ -48,6 +48,8 @@ test-torch: $(TORCH_VENV)/.installed  ## The canary and the corpus on PyTorch $(
 test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
 	$(BIN)/pth2trt doctor
 	$(PYTEST) -m gpu --require-gpu -rP
+	$(BIN)/python benchmarks/gpu_engines.py
+	$(BIN)/python benchmarks/gpu_latency.py
 
 test-oldest: setup  ## The light install, on the oldest Python and the lowest versions that pyproject.toml allows
 	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest
