@@ -258,6 +258,11 @@ class ShapeEnvironment:
         return bounds.lower, bounds.upper
 
 
+def checks_its_sizes(program: torch.nn.Module) -> bool:
+    """Whether the graph of an exported program's `module()` tests the sizes of its inputs. In 2.8 it never does."""
+    return hasattr(program, "_guards_fn")
+
+
 def is_undecided_condition(error: BaseException) -> bool:
     """Whether Python asked about a symbolic number that only a tensor's values decide."""
     return type(error).__name__ == "GuardOnDataDependentSymNode" or "data-dependent" in str(error)

@@ -71,6 +71,22 @@ def test_a_saved_program_that_is_narrower_than_the_profile_is_refused():
         exported(saved_program(n=torch.export.Dim("n", max=6)), ROWS, DIMS)
 
 
+@pytest.mark.parametrize(
+    ("saved", "taken", "too_many"),
+    [
+        (torch.export.Dim("n", min=4, max=8), (4, 4, 8), (4, 4, 9)),
+        (torch.export.Dim("n", min=4, max=8), (4, 4, 8), (3, 4, 8)),
+        (2 * torch.export.Dim("half", max=40), (4, 4, 60, 2), (4, 4, 60)),
+    ],
+)
+def test_a_saved_program_whose_graph_has_no_guards_is_held_to_its_ranges(saved, taken, too_many):
+    program = saved_program(n=saved)
+    program.example_inputs = None  # without these, `module()` adds no guards on any release
+    assert exported(program, ROWS, {"n": taken}).export.exporter == "dynamo"
+    with pytest.raises(ConversionError, match="exported for other sizes"):
+        exported(program, ROWS, {"n": too_many})
+
+
 def test_an_onnx_file_is_renamed_and_keeps_only_the_chosen_outputs():
     source = exported(module_of(lambda x: {"a": x.sin(), "b": x.cos()}), {"first": ["rows", 3]}, {"rows": (1, 2, 9)})
     result = exported(source.exported_path, ROWS, DIMS, outputs=["b"])
