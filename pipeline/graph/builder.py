@@ -15,7 +15,7 @@ from ..config.profile import Profile
 from .ir import Body, Decline, Facts, Node, Value, constant, detach
 from .operands import arrange, as_values
 from .protos import onnx_type
-from .region import Region
+from .prover import Prover
 from .shapes import refresh
 from .shapes.control import loop_inputs
 from .shapes.spans import numbers, span_in
@@ -56,7 +56,7 @@ class Builder:
         return self.body.toposort(recurse_subgraphs=False)
 
     @property
-    def region(self) -> Region:
+    def region(self) -> Prover:
         return self.body.region
 
     @property

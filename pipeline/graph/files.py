@@ -22,7 +22,7 @@ from .ir import Body, Node, Value, constant
 from .onnx_files import is_packed, save_model
 from .protos import attribute_protos, onnx_type
 from .provenance import all_nodes
-from .region import Region
+from .prover import Prover
 from .weights import WeightReader
 
 OLDEST_OPSET = 18
@@ -112,7 +112,7 @@ def _with_unknown_operators_aside(model: onnx.ModelProto) -> onnx.ModelProto:
 
 class _Reader:
     def __init__(self, opset: int, weights: WeightReader) -> None:
-        self.opset, self.weights, self.region = opset, weights, Region()
+        self.opset, self.weights, self.region = opset, weights, Prover()
 
     def body(self, proto: onnx.GraphProto, outer: Scope) -> Body:
         body, scope = Body(proto.name or "graph", self.opset, self.region), outer.new_child()

@@ -20,7 +20,7 @@ from onnx_graphsurgeon.util.misc import SynchronizedList
 from ..errors import SourceLine
 from .arrays import Array
 from .provenance import SOURCE_KEY, decode
-from .region import Region
+from .prover import Prover
 from .sizes import Expr, Size, product
 
 if TYPE_CHECKING:
@@ -308,7 +308,7 @@ class Body(gs.Graph):  # type: ignore[misc]
     nodes: list[Node]
     inputs: list[Value]
 
-    def __init__(self, name: str, opset: int, region: Region) -> None:
+    def __init__(self, name: str, opset: int, region: Prover) -> None:
         self.exit = Node(RETURN, [], [], {}, self)
         del self.exit.inputs
         self.exit.inputs = SynchronizedList(self.exit, "returns", [])

@@ -86,7 +86,7 @@ Monomial = tuple[Atom, ...]
 
 
 class Expr:
-    """A size that is not the same throughout the profile. `==` compares spellings; `Region` proves things."""
+    """A size that is not the same throughout the profile. `==` compares spellings; `Prover` proves things."""
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms

@@ -19,7 +19,7 @@ from .files import byte_count, read_model, rename_repeats, write_body
 from .ir import Body, Facts, Node, Value, become, constant
 from .operands import normal_attribute
 from .protos import numpy_type, schema_of
-from .region import Region
+from .prover import Prover
 from .shapes import declare_inputs, refresh
 from .sizes import Expr, follows_profile
 from .weights import WeightReader
@@ -107,7 +107,7 @@ def name_tensors_apart(body: Body) -> None:
     rename_repeats(list(dict.fromkeys(values)))
 
 
-def adopt_graph(graph: gs.Graph, opset: int, region: Region) -> Body:
+def adopt_graph(graph: gs.Graph, opset: int, region: Prover) -> Body:
     """A Body of a plain graph's nodes and tensors, which become ours in place."""
     body = Body(graph.name, opset, region)
     body.nodes, body.inputs = list(graph.nodes), [adopt_tensor(tensor) for tensor in graph.inputs]

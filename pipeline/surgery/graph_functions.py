@@ -16,7 +16,7 @@ from ..config.user_code import describe_failure
 from ..graph.files import Document, header_of, in_memory, opset_of
 from ..graph.ir import Body, Constant, Node, Value, replace_uses
 from ..graph.provenance import all_nodes
-from ..graph.region import Region
+from ..graph.prover import Prover
 from ..graph.surgeon import adopt_graph, import_model
 from ..graph.validation import InvalidGraph, check_links, check_operators
 from ..graph.weights import WeightReader
@@ -29,7 +29,7 @@ def apply_function(
 ) -> tuple[onnx.ModelProto, list[RuleStep]]:
     """The new model, and a step for each node that the function changed. `folder` is the config's."""
     graph = import_model(model, weights, profile)
-    before = adopt_graph(graph.copy(), graph.opset, Region())
+    before = adopt_graph(graph.copy(), graph.opset, Prover())
     for node, proto in zip(before.walk(), all_nodes(model.graph), strict=True):
         node.metadata = {entry.key: entry.value for entry in proto.metadata_props}
     before.cleanup()
@@ -74,7 +74,7 @@ def _adopt(graph: gs.Graph, model: onnx.ModelProto, weights: WeightReader) -> Do
     del header.opset_import[:]
     header.opset_import.extend(imports)
     header.functions.extend(map(OnnxExporter.export_function, graph.functions))
-    body = adopt_graph(graph, opset_of(imports), Region())
+    body = adopt_graph(graph, opset_of(imports), Prover())
     _relink(body)
     return Document(body.cleanup(), header, weights)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
-from pth2trt.pipeline.graph.region import Region
+from pth2trt.pipeline.graph.prover import Prover
 from pth2trt.pipeline.graph.sizes import Symbol, evaluate, follows_profile, grid_of
 from support.analysis import analysed, assert_sound
 from support.graphs import parse, profile_of
@@ -33,7 +33,7 @@ def graph(nodes):
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_expressions_have_their_true_values_and_bounds(seed):
-    generator, region = random.Random(seed), Region()
+    generator, region = random.Random(seed), Prover()
     symbols = [Symbol("a", (1, 17), in_profile=True), Symbol("b", (0, 9), in_profile=True)]
     grid = grid_of(symbols)
     pool = [(symbol.size, grid[symbol]) for symbol in symbols] + [(n, np.int64(n)) for n in (-3, 2, 5)]
@@ -58,7 +58,7 @@ def test_two_spellings_of_a_size_are_one_expression():
 
 def test_bounds_hold_where_the_sizes_are_too_many_to_list():
     b, h, w = (Symbol(name, (1, 4000), in_profile=True).size for name in "bhw")
-    region = Region()
+    region = Prover()
     assert region.at_most(h * w, b * h * w)
     assert not region.at_most(h * w, b * h)
     assert region.at_most(region.unknown(0, b * h * w), b * h * w)
@@ -112,12 +112,12 @@ def test_shapes_are_exact(nodes):
 def test_sizes_that_the_data_decides_have_upper_bounds(nodes, axis, bound):
     size = assert_sound(*graph(nodes))["y"].shape[axis]
     assert not follows_profile(size)
-    assert Region().bounds(size)[1] == bound
+    assert Prover().bounds(size)[1] == bound
 
 
 def test_a_condition_restricts_the_bounds():
     h, w = (Symbol(name, (5, 23), in_profile=True).size for name in "hw")
-    region = Region(Region().is_less(w + 10, h))
+    region = Prover(Prover().is_less(w + 10, h))
     assert (region.bounds(h), region.bounds(w)) == ((16, 23), (5, 12))
 
 
@@ -133,4 +133,4 @@ def test_inputs_may_be_expressions_and_stale_value_info_is_ignored():
 def test_arithmetic_that_would_swell_is_given_up():
     steps = " ".join(f"a{i} = Mul(k{i}, k{i}) b{i} = Add(a{i}, W) k{i + 1} = Mod(b{i}, H)" for i in range(60))
     values = assert_sound(*graph(f"k0 = Add(H, W) {steps} y = Range(i0, k60, i1)"), probes=2)
-    assert Region().bounds(values["y"].shape[0])[1] == 22
+    assert Prover().bounds(values["y"].shape[0])[1] == 22

@@ -8,12 +8,12 @@ from typing import Any
 
 import onnx_ir as ir
 
-from .exprs import Expr, captured_by, reachable
+from .exprs import OnnxExpr, captured_by, reachable
 
-Scope = ChainMap[Expr, Any]
+Scope = ChainMap[OnnxExpr, Any]
 
 
-def assemble(outputs: Sequence[Expr], like: ir.Model) -> ir.Model:
+def assemble(outputs: Sequence[OnnxExpr], like: ir.Model) -> ir.Model:
     """A model with the inputs and opsets of `like`."""
     inputs = [_copy_of(value) for value in like.graph.inputs]
     scope: Scope = ChainMap()
@@ -39,14 +39,14 @@ def _copy_of(value: ir.Value) -> ir.Value:
     return ir.Value(name=value.name, type=value.type, shape=value.shape)
 
 
-def _sides(choice: Expr) -> tuple[list[Expr], list[Expr]]:
+def _sides(choice: OnnxExpr) -> tuple[list[OnnxExpr], list[OnnxExpr]]:
     operands = [operand for operand in choice.operands[1:] if operand]
     return operands[: choice.key], operands[choice.key :]
 
 
-def _always_needed(roots: Sequence[Expr], scope: Scope) -> list[Expr]:
-    needed: set[Expr] = set()
-    pending: list[Expr | None] = list(roots)
+def _always_needed(roots: Sequence[OnnxExpr], scope: Scope) -> list[OnnxExpr]:
+    needed: set[OnnxExpr] = set()
+    pending: list[OnnxExpr | None] = list(roots)
     while pending:
         if (expr := pending.pop()) and expr not in needed and expr not in scope:
             needed.add(expr)
@@ -58,7 +58,7 @@ def _always_needed(roots: Sequence[Expr], scope: Scope) -> list[Expr]:
     return sorted(needed, key=lambda expr: expr.serial)
 
 
-def _nodes_for(roots: Sequence[Expr], scope: Scope) -> list[ir.Node]:
+def _nodes_for(roots: Sequence[OnnxExpr], scope: Scope) -> list[ir.Node]:
     nodes = []
     for expr in _always_needed(roots, scope):
         if expr.kind == "pick":
@@ -70,7 +70,7 @@ def _nodes_for(roots: Sequence[Expr], scope: Scope) -> list[ir.Node]:
     return nodes
 
 
-def _plain_node(expr: Expr, scope: Scope) -> ir.Node:
+def _plain_node(expr: OnnxExpr, scope: Scope) -> ir.Node:
     original: ir.Node = expr.original
     operands = [scope[operand] if operand else None for operand in expr.operands]
     captured = captured_by(original)
@@ -100,7 +100,7 @@ def _rebound(body: ir.Graph, outer: dict[ir.Value, Any]) -> ir.Graph:
     return copy
 
 
-def _if_node(choice: Expr, scope: Scope) -> ir.Node:
+def _if_node(choice: OnnxExpr, scope: Scope) -> ir.Node:
     metadata, bodies = choice.original.metadata_props, {}
     for name, roots in zip(("then_branch", "else_branch"), _sides(choice), strict=True):
         inner = scope.new_child()

@@ -22,7 +22,7 @@ from ..to_onnx.interface import forget_inner_shapes, name_interface
 from ..to_onnx.translation import Translator
 from ..tracing.trace import Trace
 from .assembly import assemble
-from .exprs import Expr, Exprs
+from .exprs import Exprs, OnnxExpr
 from .gating import ExprBuilder
 from .joining import join, require_alike
 from .variant import Variant
@@ -43,7 +43,7 @@ class Composer:
         self._wrapped, self._translator, self._space = wrapped, translator, space
         self._exprs = Exprs()
         self._translated: dict[int, ir.Model] = {}
-        self._read: dict[tuple[Any, ...], list[Expr]] = {}
+        self._read: dict[tuple[Any, ...], list[OnnxExpr]] = {}
 
     def translate(self, trace: Trace) -> ir.Model:
         if id(trace) not in self._translated:
@@ -79,25 +79,25 @@ class Composer:
         build = ExprBuilder(self._exprs, self._space, like.graph.inputs, None)
         numbers = {id(trace): build.constant(np.int64(index)) for index, trace in enumerate(variant.traces)}
 
-        def numbered(trace: Trace) -> list[Expr]:
+        def numbered(trace: Trace) -> list[OnnxExpr]:
             """The trace's number in place of each output, then the conditions."""
             return [numbers[id(trace)]] * count + self._outputs(trace)[count:]
 
         outputs = self._paths_joined(variant.traces, 0, numbered)
         return self._finished(assemble(outputs[:1], like), ["path"])
 
-    def _nested(self, cases: Sequence[Case], build: ExprBuilder, run_both: bool) -> list[Expr]:
+    def _nested(self, cases: Sequence[Case], build: ExprBuilder, run_both: bool) -> list[OnnxExpr]:
         outputs = self._paths_joined(cases[-1].variant.traces, 0, self._outputs)
         for case in reversed(cases[:-1]):
             then = self._paths_joined(case.variant.traces, 0, self._outputs)
             outputs = join(self._exprs, build.formula(case.condition), then, outputs, case.source, run_both)
         return outputs
 
-    def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: ExprBuilder) -> list[Expr]:
+    def _gated(self, cases: Sequence[Case], shapes: list[list[Formula]], build: ExprBuilder) -> list[OnnxExpr]:
         own = [self._outputs(case.variant.traces[0])[: len(shapes)] for case in cases]
         for case, results in zip(cases, own, strict=True):
             require_alike(own[0], results, case.source)
-        outputs: list[Expr] = []
+        outputs: list[OnnxExpr] = []
         for case in cases:
             read = functools.partial(self._outputs, inputs=build.gated_inputs(case.condition, case.smallest))
             results = self._paths_joined(case.variant.traces, 0, read)
@@ -114,7 +114,7 @@ class Composer:
         forget_inner_shapes(model)
         return model
 
-    def _outputs(self, trace: Trace, inputs: Sequence[Expr] = ()) -> list[Expr]:
+    def _outputs(self, trace: Trace, inputs: Sequence[OnnxExpr] = ()) -> list[OnnxExpr]:
         """The model's outputs on one path, then the condition of each decision."""
         key = (id(trace), *inputs)
         if key not in self._read:
@@ -128,7 +128,7 @@ class Composer:
             self._read[key] = self._exprs.read(graph, lambda value: _shape_in(symbols, value), inputs)
         return self._read[key]
 
-    def _paths_joined(self, traces: list[Trace], depth: int, read: Callable[[Trace], list[Expr]]) -> list[Expr]:
+    def _paths_joined(self, traces: list[Trace], depth: int, read: Callable[[Trace], list[OnnxExpr]]) -> list[OnnxExpr]:
         first, count = traces[0], len(self._wrapped.outputs)
         if len(traces) == 1:
             return read(first)[:count]

@@ -14,14 +14,14 @@ _HASHED_BYTES = 1 << 22
 
 
 @dataclass(eq=False)
-class Expr:
+class OnnxExpr:
     """One value. A node's outputs are the expressions that pick from it, so a node is one too."""
 
     kind: str
     """`input`, `constant`, `node`, `pick` or `choice`."""
     key: Any
     """Equal for expressions that do the same thing to their operands."""
-    operands: tuple[Expr | None, ...]
+    operands: tuple[OnnxExpr | None, ...]
     serial: int
     """Rises from operands to users."""
     original: Any = None
@@ -32,16 +32,16 @@ class Expr:
 
 class Exprs:
     def __init__(self) -> None:
-        self._known: dict[Any, Expr] = {}
+        self._known: dict[Any, OnnxExpr] = {}
         self._serials = itertools.count()
 
-    def make(self, kind: str, key: Any, operands: Sequence[Expr | None] = (), original: Any = None) -> Expr:
+    def make(self, kind: str, key: Any, operands: Sequence[OnnxExpr | None] = (), original: Any = None) -> OnnxExpr:
         identity = (kind, key, tuple(operands))
         if identity not in self._known:
-            self._known[identity] = Expr(kind, key, tuple(operands), next(self._serials), original)
+            self._known[identity] = OnnxExpr(kind, key, tuple(operands), next(self._serials), original)
         return self._known[identity]
 
-    def constant(self, value: ir.Value) -> Expr:
+    def constant(self, value: ir.Value) -> OnnxExpr:
         tensor = value.const_value
         assert tensor is not None
         # A large tensor is a weight, and each graph refers to the model's one copy of it.
@@ -49,7 +49,7 @@ class Exprs:
         content = (tensor.raw.data_ptr(), tensor.raw.stride()) if is_weight else _digest(tensor.tobytes())
         return self.make("constant", (tensor.dtype, tuple(tensor.shape), content), original=value)
 
-    def node(self, node: ir.Node, operands: Sequence[Expr | None]) -> list[Expr]:
+    def node(self, node: ir.Node, operands: Sequence[OnnxExpr | None]) -> list[OnnxExpr]:
         """The expressions of a node's outputs. Its operands are its inputs, then what its bodies capture."""
         attributes = tuple(
             (name, id(attribute) if attribute.type == ir.AttributeType.GRAPH else _serialised(attribute))
@@ -58,7 +58,9 @@ class Exprs:
         made = self.make("node", (node.domain, node.op_type, attributes, len(node.outputs)), operands, node)
         return [self.make("pick", index, [made], value) for index, value in enumerate(node.outputs)]
 
-    def read(self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any], inputs: Sequence[Expr] = ()) -> list[Expr]:
+    def read(
+        self, graph: ir.Graph, shape_of: Callable[[ir.Value], Any], inputs: Sequence[OnnxExpr] = ()
+    ) -> list[OnnxExpr]:
         """The expressions of a graph's outputs, computed from its own inputs or from these."""
         exprs = {value: self.make("input", index, original=value) for index, value in enumerate(graph.inputs)}
         exprs |= zip(graph.inputs, inputs, strict=False)
@@ -92,8 +94,8 @@ def captured_by(node: ir.Node) -> list[ir.Value]:
     return list(dict.fromkeys(value for n in inner for value in n.inputs if value and value not in own))
 
 
-def reachable(roots: Iterable[Expr | None]) -> set[Expr]:
-    seen: set[Expr] = set()
+def reachable(roots: Iterable[OnnxExpr | None]) -> set[OnnxExpr]:
+    seen: set[OnnxExpr] = set()
     pending = list(roots)
     while pending:
         if (expr := pending.pop()) and expr not in seen:

@@ -21,7 +21,7 @@ from ..sizes.emit import FormulaWriter
 from ..sizes.formula import Formula, apply, size
 from ..sizes.integer_form import integer_form
 from ..sizes.space import SizeSpace
-from .exprs import Expr, Exprs
+from .exprs import Exprs, OnnxExpr
 
 
 class ExprBuilder:
@@ -34,14 +34,14 @@ class ExprBuilder:
         self._g = Emitter(self._node)
         self._write = FormulaWriter(self._g, space, self.inputs)
 
-    def constant(self, array: Any) -> Expr:
+    def constant(self, array: Any) -> OnnxExpr:
         return self._exprs.constant(ir.val("size", const_value=ir.tensor(np.asarray(array))))
 
-    def formula(self, formula: Formula) -> Expr:
+    def formula(self, formula: Formula) -> OnnxExpr:
         written = self._write(integer_form(formula, self._space))
         return self.constant(written) if isinstance(written, np.ndarray) else written.value
 
-    def gated_inputs(self, chosen: Formula, idle: Sizes) -> list[Expr]:
+    def gated_inputs(self, chosen: Formula, idle: Sizes) -> list[OnnxExpr]:
         gated = []
         for spec, expr in zip(self._space.profile.inputs, self.inputs, strict=True):
             condition = integer_form(chosen, self._space)
@@ -52,7 +52,7 @@ class ExprBuilder:
             gated.append(self.fitted(expr, shape) if any(each.names for each in shape) else expr)
         return gated
 
-    def fitted(self, expr: Expr, shape: Sequence[Formula]) -> Expr:
+    def fitted(self, expr: OnnxExpr, shape: Sequence[Formula]) -> OnnxExpr:
         """The tensor, padded with zeros or cut to a shape."""
         if not shape:
             return expr
@@ -62,7 +62,7 @@ class ExprBuilder:
         padded = g.Pad(x, g.Concat(origin, lacking, axis=0))
         return _typed_as(expr, g.Slice(padded, origin, wanted, list(range(len(shape)))).value)
 
-    def either(self, chosen: Formula, then: Expr, other: Expr) -> Expr:
+    def either(self, chosen: Formula, then: OnnxExpr, other: OnnxExpr) -> OnnxExpr:
         g = self._g
         condition, first, second = map(g.term, (self.formula(chosen), then, other))
         if then.original.dtype != ir.DataType.BOOL:
@@ -70,12 +70,12 @@ class ExprBuilder:
         # ONNX Runtime has no Where for booleans.
         return _typed_as(then, g.Or(condition & first, g.Not(condition) & second).value)
 
-    def _node(self, operator: str, inputs: list[Any], attributes: dict[str, Any]) -> Expr:
+    def _node(self, operator: str, inputs: list[Any], attributes: dict[str, Any]) -> OnnxExpr:
         made = ir.node(operator, [], attributes, name=f"branch_{operator}", metadata_props=self._metadata)
         made.outputs[0].name = "branch"
         return self._exprs.node(made, [self.constant(x) if isinstance(x, np.ndarray) else x for x in inputs])[0]
 
 
-def _typed_as(like: Expr, expr: Expr) -> Expr:
+def _typed_as(like: OnnxExpr, expr: OnnxExpr) -> OnnxExpr:
     expr.original.type, expr.original.shape = like.original.type, like.original.shape
     return expr

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...graph import provenance
-from .exprs import Expr, Exprs, reachable
+from .exprs import Exprs, OnnxExpr, reachable
 
-Pair = tuple[Expr, Expr]
+Pair = tuple[OnnxExpr, OnnxExpr]
 
 _ELEMENTWISE = frozenset(
     "Abs Add Cast CastLike Clip Div Exp Identity Log Max Min Mul Neg Pow Relu Sigmoid Sqrt Sub Tanh".split()  # noqa: SIM905
@@ -19,12 +19,12 @@ _ELEMENTWISE = frozenset(
 
 def join(
     exprs: Exprs,
-    condition: Expr,
-    then: Sequence[Expr],
-    other: Sequence[Expr],
+    condition: OnnxExpr,
+    then: Sequence[OnnxExpr],
+    other: Sequence[OnnxExpr],
     at: SourceLine | None,
     run_both: bool = False,
-) -> list[Expr]:
+) -> list[OnnxExpr]:
     """Outputs that are `then` where the condition holds, and `other` elsewhere.
 
     `run_both` chooses by Where, which needs both sides to run at every size and give outputs of one shape.
@@ -44,7 +44,7 @@ def join(
     return [left if left is right else joined[left, right] for left, right in outputs]
 
 
-def require_alike(then: Sequence[Expr], other: Sequence[Expr], at: SourceLine | None) -> None:
+def require_alike(then: Sequence[OnnxExpr], other: Sequence[OnnxExpr], at: SourceLine | None) -> None:
     for left, right in zip(then, other, strict=True):
         if _signature(left) != _signature(right):
             raise ConversionError(
@@ -56,18 +56,18 @@ def require_alike(then: Sequence[Expr], other: Sequence[Expr], at: SourceLine | 
             )
 
 
-def _signature(expr: Expr) -> str:
+def _signature(expr: OnnxExpr) -> str:
     value = expr.original
     return f"{str(value.dtype).lower()} of rank {len(value.shape) if value.shape is not None else '?'}"
 
 
-def _same_shape(left: Expr, right: Expr) -> bool:
+def _same_shape(left: OnnxExpr, right: OnnxExpr) -> bool:
     if left.kind == "node" or right.kind == "node" or left.original.dtype is None:
         return False
     return left.original.dtype == right.original.dtype and left.shapes == right.shapes and None not in left.shapes
 
 
-def _does_the_same(left: Expr, right: Expr) -> bool:
+def _does_the_same(left: OnnxExpr, right: OnnxExpr) -> bool:
     if left.kind not in ("node", "pick") or (left.kind, left.key) != (right.kind, right.key):
         return False
     if left.kind == "pick":
@@ -77,13 +77,13 @@ def _does_the_same(left: Expr, right: Expr) -> bool:
     return len(left.operands) == len(right.operands) and computed
 
 
-def _is_float(expr: Expr) -> bool:
+def _is_float(expr: OnnxExpr) -> bool:
     return expr.original.dtype is None or bool(expr.original.dtype.is_floating_point())
 
 
 def _split_off_tail(outputs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
     """The pairs at which the sides last differ, and the pairs after them, which do the same on both sides."""
-    inside: set[Expr] = set()
+    inside: set[OnnxExpr] = set()
     while True:
         differing: dict[Pair, None] = {}
         tail: dict[Pair, None] = {}
@@ -104,7 +104,9 @@ def _split_off_tail(outputs: list[Pair]) -> tuple[list[Pair], list[Pair]]:
         inside |= {expr for pair in tail for expr in pair if expr.kind == "pick" and expr.operands[0] in inside}
 
 
-def _choose(exprs: Exprs, condition: Expr, pairs: list[Pair], at: SourceLine | None, run_both: bool) -> list[Expr]:
+def _choose(
+    exprs: Exprs, condition: OnnxExpr, pairs: list[Pair], at: SourceLine | None, run_both: bool
+) -> list[OnnxExpr]:
     metadata = {provenance.SOURCE_KEY: provenance.encode(at)} if at else {}
     sides = [reachable(pair[side] for pair in pairs) for side in (0, 1)]
     cheap = all(expr.original.op_type in _ELEMENTWISE for expr in sides[0] ^ sides[1] if expr.kind == "node")

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir import RETURN, SMALL, Body, Decline, Facts, Node, Shape, Value
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Expr, Size, cost_of, follows_profile
 from . import control, layout, windows
 from .contents import contents_of
@@ -91,7 +91,7 @@ def _completed(node: Node, index: int, facts: Facts) -> Facts:
     return replace(facts, contents=None if contents is None else tuple(map(region.settle, contents)), span=span)
 
 
-def _within(size: Size, span: Span, region: Region) -> Size:
+def _within(size: Size, span: Span, region: Prover) -> Size:
     """A formula that has lost its upper bound, as `a - a // b * b` does, is worth less than the bound."""
     if follows_profile(size) or region.bounds(size)[1] <= numbers(span, region)[1]:
         return size
@@ -103,7 +103,7 @@ def _small_count(shape: Shape) -> int | None:
     return math.prod(numbers) if len(numbers) == len(shape) and math.prod(numbers) <= SMALL else None
 
 
-def _fit_their_type(contents: tuple[Size, ...], facts: Facts, region: Region) -> bool:
+def _fit_their_type(contents: tuple[Size, ...], facts: Facts, region: Prover) -> bool:
     """Whether nothing wraps round. Arithmetic on an int64 of unknown size is taken not to."""
     if facts.dtype is None or facts.dtype.kind == "b":
         return True
@@ -112,7 +112,7 @@ def _fit_their_type(contents: tuple[Size, ...], facts: Facts, region: Region) ->
     return all(limits.min <= end <= limits.max or (facts.dtype == np.int64 and math.isinf(end)) for end in ends)
 
 
-def best_of(new: Facts, old: Facts, region: Region) -> Facts:
+def best_of(new: Facts, old: Facts, region: Prover) -> Facts:
     """Two true accounts of one tensor as one. `new` wins a tie."""
 
     def vagueness(size: Size) -> tuple[int, float]:

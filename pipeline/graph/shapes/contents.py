@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..ir import SMALL, Decline, DType, Facts, Node, Value
 from ..kernels import MOVING
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Size, product
 from .formulas import FloatFormula, literal, truncated
 from .layout import ints_in, reduced_axes, shape_taken, sizes_in
@@ -40,15 +40,15 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = {
 """Only those that IEEE 754 rounds one way, so that every runtime agrees with NumPy."""
 
 
-def _absolute(region: Region, a: Size) -> Size:
+def _absolute(region: Prover, a: Size) -> Size:
     return region.maximum(a, -a)
 
 
-def _sign(region: Region, a: Size) -> Size:
+def _sign(region: Prover, a: Size) -> Size:
     return region.is_less(0, a) - region.is_less(a, 0)
 
 
-def _divide_towards_zero(region: Region, a: Size, b: Size) -> Size:
+def _divide_towards_zero(region: Prover, a: Size, b: Size) -> Size:
     if region.at_most(0, a) and region.at_most(0, b):
         return a // b
     if region.at_most(a, 0) and region.at_most(0, b):
@@ -57,7 +57,7 @@ def _divide_towards_zero(region: Region, a: Size, b: Size) -> Size:
     return region.select(region.is_less(a * b, 0), -magnitude, magnitude)
 
 
-def _power(_: Region, base: Size, exponent: Size) -> Size:
+def _power(_: Prover, base: Size, exponent: Size) -> Size:
     if not isinstance(exponent, int) or not 0 <= exponent <= 8:
         raise Decline("the exponent is not a small constant")
     return product([base] * exponent)
@@ -66,12 +66,12 @@ def _power(_: Region, base: Size, exponent: Size) -> Size:
 _ON_INTEGERS: dict[str, Callable[..., Size]] = {
     "Abs": _absolute,
     "Add": lambda _, a, b: a + b,
-    "And": Region.minimum,
+    "And": Prover.minimum,
     "Div": _divide_towards_zero,
-    "Equal": Region.is_equal,
+    "Equal": Prover.is_equal,
     "Greater": lambda region, a, b: region.is_less(b, a),
     "GreaterOrEqual": lambda region, a, b: 1 - region.is_less(a, b),
-    "Less": Region.is_less,
+    "Less": Prover.is_less,
     "LessOrEqual": lambda region, a, b: 1 - region.is_less(b, a),
     "Max": lambda region, *sizes: reduce(region.maximum, sizes),
     "Min": lambda region, *sizes: reduce(region.minimum, sizes),
@@ -79,12 +79,12 @@ _ON_INTEGERS: dict[str, Callable[..., Size]] = {
     "Mul": lambda _, a, b: a * b,
     "Neg": lambda _, a: -a,
     "Not": lambda _, a: 1 - a,
-    "Or": Region.maximum,
+    "Or": Prover.maximum,
     "Pow": _power,
     "Relu": lambda region, a: region.maximum(a, 0),
     "Sign": _sign,
     "Sub": lambda _, a, b: a - b,
-    "Where": Region.select,
+    "Where": Prover.select,
     "Xor": lambda region, a, b: 1 - region.is_equal(a, b),
 }
 _REDUCING = {"ReduceSum": "Add", "ReduceProd": "Mul", "ReduceMin": "Min", "ReduceMax": "Max"}
@@ -101,7 +101,7 @@ def contents_of(node: Node, facts: Facts) -> tuple[Any, ...] | None:
     return tuple(np.asarray(elements, object).flat)
 
 
-def _computed(node: Node, dtype: DType, region: Region) -> Any:
+def _computed(node: Node, dtype: DType, region: Prover) -> Any:
     inputs = node.inputs
     if node.op == "ConstantOfShape":
         return np.full(ints_in(inputs[0]), int(node.outputs[0].fill), object) if dtype.kind in "iub" else None
@@ -137,7 +137,7 @@ def _on_floats(node: Node, dtype: DType) -> Any:
     return _map(lambda *parts: finish(FloatFormula(node.op, _ON_FLOATS[node.op], parts)), *node.inputs)
 
 
-def _cast(element: Size | FloatFormula, dtype: DType, region: Region) -> Size | FloatFormula | None:
+def _cast(element: Size | FloatFormula, dtype: DType, region: Prover) -> Size | FloatFormula | None:
     if dtype.kind == "f" or (isinstance(element, FloatFormula) and dtype.kind == "b"):
         element = FloatFormula(str(dtype), lambda number: np.asarray(number).astype(dtype), (element,))
     if dtype.kind not in "iub":

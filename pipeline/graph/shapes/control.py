@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..ir import Body, Facts, Node, Value
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Size, follows_profile, symbols_in
 from .layout import BOOL, INT64
 
@@ -23,7 +23,7 @@ def _if(node: Node, refresh: RefreshBody, forget: bool) -> list[Facts]:
     return [_either(truth, a, b, region) for a, b in zip(*sides, strict=True)]
 
 
-def _either(truth: Size, a: Facts, b: Facts, region: Region) -> Facts:
+def _either(truth: Size, a: Facts, b: Facts, region: Prover) -> Facts:
     def size(x: Size, y: Size) -> Size:
         if follows_profile(x) and follows_profile(y):
             return region.select(truth, x, y)
@@ -39,7 +39,7 @@ def _either(truth: Size, a: Facts, b: Facts, region: Region) -> Facts:
     return Facts(a.dtype, tuple(map(size, a.shape, b.shape)), contents)
 
 
-def loop_inputs(trips: Value | None, carried: Sequence[Facts], region: Region) -> list[Facts]:
+def loop_inputs(trips: Value | None, carried: Sequence[Facts], region: Prover) -> list[Facts]:
     """What a Loop's body knows of the iteration's number, the condition and the carried values."""
     last = trips.sizes[0] - 1 if trips and trips.sizes else math.inf
     return [
@@ -71,12 +71,12 @@ def _loop(node: Node, refresh: RefreshBody, _: bool) -> list[Facts]:
     return [*(Facts(f.dtype, f.shape and shape) for f, shape in zip(carried, after, strict=True)), *scans]
 
 
-def _outside(size: Size, outer: frozenset[object], region: Region) -> Size:
+def _outside(size: Size, outer: frozenset[object], region: Prover) -> Size:
     known = all(symbol.in_profile or symbol in outer for symbol in symbols_in([size]))
     return size if known else region.unknown(0, region.bounds(size)[1])
 
 
-def _widened(before: Facts, after: Facts, given_up: set[Size], region: Region) -> Facts:
+def _widened(before: Facts, after: Facts, given_up: set[Size], region: Prover) -> Facts:
     if before.shape is None or after.shape is None or len(before.shape) != len(after.shape):
         return Facts(before.dtype)
     shape = list(before.shape)
@@ -87,7 +87,7 @@ def _widened(before: Facts, after: Facts, given_up: set[Size], region: Region) -
     return Facts(before.dtype, tuple(shape))
 
 
-def _trip_count(node: Node, body: Body, region: Region) -> Size:
+def _trip_count(node: Node, body: Body, region: Prover) -> Size:
     trips, condition, goes_on = node.input(0), node.input(1), body.outputs[0]
     if trips is None or not trips.sizes:
         return region.unknown()

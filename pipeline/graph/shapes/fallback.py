@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from ..ir import SMALL, Facts, Node, Value
 from ..protos import node_proto, numpy_type, onnx_type, schema_of
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Size
 
 
@@ -42,7 +42,7 @@ def _type_of(value: Value, symbols: dict[str, Size]) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(onnx_type(value.dtype), dims)
 
 
-def facts_of(inferred: onnx.TypeProto | None, output: Value, symbols: dict[str, Size], region: Region) -> Facts:
+def facts_of(inferred: onnx.TypeProto | None, output: Value, symbols: dict[str, Size], region: Prover) -> Facts:
     """Where ONNX knows nothing, the file's word is taken for the type and the rank, but never for a size."""
     known = [proto.tensor_type for proto in (inferred, output.declared) if proto and proto.tensor_type.elem_type]
     if not known:

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..ir import Decline, DType, Facts, Node, Shape, Value
 from ..protos import numpy_type
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Size, follows_profile, product
 
-Inference = Callable[[Node, Region], "Facts | Sequence[Facts]"]
+Inference = Callable[[Node, Prover], "Facts | Sequence[Facts]"]
 
 BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 UNARY = (
@@ -47,7 +47,7 @@ def like(node: Node, shape: Sequence[Size]) -> Facts:
     return Facts(node.inputs[0].dtype, tuple(shape))
 
 
-def broadcast(region: Region, *shapes: Shape) -> Shape:
+def broadcast(region: Prover, *shapes: Shape) -> Shape:
     def pair(a: Size, b: Size) -> Size:
         if a == b or b == 1 or a == 1:
             return b if a == 1 else a
@@ -76,7 +76,7 @@ def common_type(node: Node) -> DType:
     return np.result_type(*types) if best[0] < 2 else max(types, key=lambda dtype: dtype.itemsize)
 
 
-def _elementwise(node: Node, region: Region) -> Facts:
+def _elementwise(node: Node, region: Prover) -> Facts:
     dtype = BOOL if node.op in COMPARISONS else common_type(node)
     return Facts(dtype, broadcast(region, *(value.shape for value in node.inputs)))
 
@@ -90,7 +90,7 @@ class Run:
     step: int = 1
 
 
-def run_of(region: Region, length: Size, start: Size, end: Size, step: int) -> Run:
+def run_of(region: Prover, length: Size, start: Size, end: Size, step: int) -> Run:
     """What Slice takes of an axis."""
 
     def position(index: Size, low: int, high: Size) -> Size:
@@ -119,7 +119,7 @@ def slice_runs(node: Node) -> dict[int, Run]:
     }
 
 
-def _slice(node: Node, region: Region) -> Facts:
+def _slice(node: Node, region: Prover) -> Facts:
     shape = node.inputs[0].shape
     try:
         runs = slice_runs(node)
@@ -128,7 +128,7 @@ def _slice(node: Node, region: Region) -> Facts:
     return like(node, [runs[axis].count if axis in runs else size for axis, size in enumerate(shape)])
 
 
-def _reshape(node: Node, region: Region) -> Facts:
+def _reshape(node: Node, region: Prover) -> Facts:
     x, sizes = node.inputs[0], list(sizes_in(node.inputs[1]))
     for axis, size in enumerate(sizes):
         if not node.attrs.get("allowzero") and region.bounds(size)[0] <= 0 and size != -1 and axis < x.rank:
@@ -142,12 +142,12 @@ def _reshape(node: Node, region: Region) -> Facts:
     return like(node, sizes)
 
 
-def _flatten(node: Node, _: Region) -> Facts:
+def _flatten(node: Node, _: Prover) -> Facts:
     shape, axis = node.inputs[0].shape, node.attrs.get("axis", 1)
     return like(node, [product(shape[:axis]), product(shape[axis:])])
 
 
-def _squeeze(node: Node, region: Region) -> Facts:
+def _squeeze(node: Node, region: Prover) -> Facts:
     shape = node.inputs[0].shape
     if node.input(1):
         axes = {axis % len(shape) for axis in ints_in(node.inputs[1])}
@@ -157,7 +157,7 @@ def _squeeze(node: Node, region: Region) -> Facts:
     return like(node, [size for size in shape if not region.equal(size, 1)])
 
 
-def _unsqueeze(node: Node, _: Region) -> Facts:
+def _unsqueeze(node: Node, _: Prover) -> Facts:
     shape, axes = list(node.inputs[0].shape), ints_in(node.inputs[1])
     for axis in sorted(axis % (len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
@@ -169,14 +169,14 @@ def permutation(node: Node) -> list[int]:
     return [axis % rank for axis in node.attrs.get("perm", range(rank)[::-1])]
 
 
-def _concat(node: Node, _: Region) -> Facts:
+def _concat(node: Node, _: Prover) -> Facts:
     columns = list(zip(*(value.shape for value in node.inputs), strict=True))
     shape = [min(sizes, key=lambda size: (not isinstance(size, int), not follows_profile(size))) for sizes in columns]
     shape[node.attrs["axis"]] = sum(columns[node.attrs["axis"]])
     return like(node, shape)
 
 
-def _split(node: Node, region: Region) -> list[Facts]:
+def _split(node: Node, region: Prover) -> list[Facts]:
     x = node.inputs[0]
     axis, parts = node.attrs.get("axis", 0) % x.rank, len(node.outputs)
     chunk = (x.shape[axis] + parts - 1) // parts
@@ -185,13 +185,13 @@ def _split(node: Node, region: Region) -> list[Facts]:
     return [like(node, [*x.shape[:axis], count, *x.shape[axis + 1 :]]) for count in counts]
 
 
-def _gather(node: Node, _: Region) -> Facts:
+def _gather(node: Node, _: Prover) -> Facts:
     x, indices = node.inputs
     axis = node.attrs.get("axis", 0) % x.rank
     return like(node, [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
 
 
-def _gather_nd(node: Node, _: Region) -> Facts:
+def _gather_nd(node: Node, _: Prover) -> Facts:
     x, indices = node.inputs
     if not isinstance(depth := indices.shape[-1], int):
         return Facts(x.dtype)
@@ -214,20 +214,20 @@ def reduced_axes(node: Node) -> list[int]:
     return sorted(axis % rank for axis in axes or (() if node.attrs.get("noop_with_empty_axes") else range(rank)))
 
 
-def _reduce(node: Node, _: Region) -> Facts:
+def _reduce(node: Node, _: Prover) -> Facts:
     x, axes, keep = node.inputs[0], reduced_axes(node), node.attrs.get("keepdims", 1)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes)
     return Facts(x.dtype, shape) if node.op in REDUCTIONS else Facts(INT64, shape, span=(0, x.shape[axes[0]] - 1))
 
 
-def _top_k(node: Node, region: Region) -> list[Facts]:
+def _top_k(node: Node, region: Prover) -> list[Facts]:
     shape, axis = list(node.inputs[0].shape), node.attrs.get("axis", -1)
     length, count = shape[axis], sizes_in(node.inputs[1])[0]
     shape[axis] = count if follows_profile(count) else region.minimum(region.maximum(count, 0), length)
     return [like(node, shape), Facts(INT64, tuple(shape), span=(0, length - 1))]
 
 
-def _range(node: Node, region: Region) -> Facts:
+def _range(node: Node, region: Prover) -> Facts:
     start, limit, step = (_whole_number(value) for value in node.inputs)
     return like(node, [region.maximum(-((start - limit) // step), 0)])
 
@@ -244,12 +244,12 @@ def _whole_number(value: Value) -> Size:
     return sizes_in(value)[0]
 
 
-def _extents(value: Value, region: Region) -> Shape:
+def _extents(value: Value, region: Prover) -> Shape:
     """A shape that is an input: no size in it can be negative."""
     return tuple(size if follows_profile(size) else region.maximum(size, 0) for size in sizes_in(value))
 
 
-def _non_zero(node: Node, region: Region) -> Facts:
+def _non_zero(node: Node, region: Prover) -> Facts:
     shape = node.inputs[0].shape
     longest = reduce(region.maximum, shape or (1,))
     return Facts(INT64, (len(shape), region.unknown(0, product(shape))), span=(0, longest - 1))
@@ -261,27 +261,27 @@ def _along_axis(node: Node) -> tuple[list[Size], int]:
     return (list(shape), node.attrs["axis"]) if "axis" in node.attrs else ([product(shape)], 0)
 
 
-def _compress(node: Node, region: Region) -> Facts:
+def _compress(node: Node, region: Prover) -> Facts:
     shape, axis = _along_axis(node)
     shape[axis] = region.unknown(0, shape[axis])
     return like(node, shape)
 
 
-def _unique(node: Node, region: Region) -> list[Facts]:
+def _unique(node: Node, region: Prover) -> list[Facts]:
     shape, axis = _along_axis(node)
     length = shape[axis]
     count = shape[axis] = region.unknown(min(region.bounds(length)[0], 1), length)
     return [like(node, shape), *(Facts(INT64, (size,), span=(0, length)) for size in (count, length, count))]
 
 
-def _suppression(node: Node, region: Region) -> Facts:
+def _suppression(node: Node, region: Prover) -> Facts:
     batch, classes, boxes = node.inputs[1].shape
     limit = node.inputs[2].sizes if node.input(2) else None
     kept = region.minimum(boxes, region.maximum(limit[0], 0)) if limit else boxes
     return Facts(INT64, (region.unknown(0, batch * classes * kept), 3), span=(0, math.inf))
 
 
-def _one_hot(node: Node, _: Region) -> Facts:
+def _one_hot(node: Node, _: Prover) -> Facts:
     shape = list(node.inputs[0].shape)
     shape.insert(node.attrs.get("axis", -1) % (len(shape) + 1), _whole_number(node.inputs[1]))
     return Facts(node.inputs[2].dtype, tuple(shape))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir import Facts, Node, Value
-from ..region import Region
+from ..prover import Prover
 from ..sizes import UNBOUNDED, Bounds, Size, multiply_bounds, product
 from .layout import reduced_axes, sizes_in
 
@@ -32,7 +32,7 @@ def span_of(node: Node, facts: Facts) -> Span | None:
     return int(limits.min), int(limits.max)
 
 
-def span_in(value: Value, region: Region) -> Span:
+def span_in(value: Value, region: Prover) -> Span:
     if value.dtype.kind not in "iub":
         cast = value.made_by("Cast")
         return (0, 1) if cast and cast.inputs[0].dtype.kind == "b" else UNBOUNDED
@@ -41,7 +41,7 @@ def span_in(value: Value, region: Region) -> Span:
     return (0, 1) if value.dtype.kind == "b" else value.facts.span or UNBOUNDED
 
 
-def numbers(span: Span, region: Region) -> Bounds:
+def numbers(span: Span, region: Prover) -> Bounds:
     low, high = span
     return (
         low if isinstance(low, float) else region.bounds(low)[0],
@@ -49,7 +49,7 @@ def numbers(span: Span, region: Region) -> Bounds:
     )
 
 
-def _hull(spans: Sequence[Span], region: Region) -> Span:
+def _hull(spans: Sequence[Span], region: Prover) -> Span:
     lows, highs = zip(*spans, strict=True)
     ends = [numbers(span, region) for span in spans]
     return (
@@ -58,7 +58,7 @@ def _hull(spans: Sequence[Span], region: Region) -> Span:
     )
 
 
-def _span(node: Node, region: Region) -> Span | None:
+def _span(node: Node, region: Prover) -> Span | None:
     if node.op in _REARRANGING:
         return span_in(node.inputs[0], region)
     if node.op == "ConstantOfShape":
@@ -82,7 +82,7 @@ def _span(node: Node, region: Region) -> Span | None:
     return _of_arithmetic(node, spans, region)
 
 
-def _of_reduction(node: Node, region: Region) -> Span | None:
+def _of_reduction(node: Node, region: Prover) -> Span | None:
     x = node.inputs[0]
     _, high = span = span_in(x, region)
     count = product(x.shape if node.op == "CumSum" else (x.shape[axis] for axis in reduced_axes(node)))
@@ -94,7 +94,7 @@ def _of_reduction(node: Node, region: Region) -> Span | None:
     return ends[0], count * high if isinstance(high, int) and high >= 0 else ends[1]
 
 
-def _of_arithmetic(node: Node, spans: list[Span], region: Region) -> Span | None:
+def _of_arithmetic(node: Node, spans: list[Span], region: Prover) -> Span | None:
     ends = [numbers(span, region) for span in spans]
     if node.op in ("Add", "Sub"):
         sign = 1 if node.op == "Add" else -1

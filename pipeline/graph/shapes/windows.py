@@ -8,25 +8,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir import Decline, Facts, Node, Shape
-from ..region import Region
+from ..prover import Prover
 from ..sizes import Size, product
 from .formulas import FloatFormula, truncated
 from .layout import INT64, Inference, broadcast, ints_in, like, sizes_in
 
 
-def _matmul(node: Node, region: Region) -> Facts:
+def _matmul(node: Node, region: Prover) -> Facts:
     a, b = node.inputs[0].shape, node.inputs[1].shape
     return like(node, [*broadcast(region, a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())])
 
 
-def _gemm(node: Node, _: Region) -> Facts:
+def _gemm(node: Node, _: Prover) -> Facts:
     a, b = node.inputs[0].shape, node.inputs[1].shape
     rows = a[1] if node.attrs.get("transA") else a[0]
     columns = b[0] if node.attrs.get("transB") else b[1]
     return like(node, [rows, columns])
 
 
-def _einsum(node: Node, region: Region) -> Facts:
+def _einsum(node: Node, region: Prover) -> Facts:
     left, arrow, right = node.attrs["equation"].replace(" ", "").replace("...", ".").partition("->")
     if not arrow:
         right = "." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
@@ -48,7 +48,7 @@ def _geometry(node: Node, kernel: Sequence[Size]) -> list[tuple[Size, Size, int,
     return [(lengths[i], (kernel[i] - 1) * dilations[i] + 1, strides[i], pads[i], pads[i + len(axes)]) for i in axes]
 
 
-def _window_counts(node: Node, kernel: Sequence[Size], region: Region) -> list[Size]:
+def _window_counts(node: Node, kernel: Sequence[Size], region: Prover) -> list[Size]:
     counts = []
     for length, window, stride, before, after in _geometry(node, kernel):
         room = length + before + after - window
@@ -62,12 +62,12 @@ def _window_counts(node: Node, kernel: Sequence[Size], region: Region) -> list[S
     return counts
 
 
-def _conv(node: Node, region: Region) -> Facts:
+def _conv(node: Node, region: Prover) -> Facts:
     x, weights = node.inputs[0].shape, node.inputs[1].shape
     return like(node, [x[0], weights[0], *_window_counts(node, weights[2:], region)])
 
 
-def _conv_transpose(node: Node, _: Region) -> Facts:
+def _conv_transpose(node: Node, _: Prover) -> Facts:
     x, weights = node.inputs[0].shape, node.inputs[1].shape
     extra = node.attrs.get("output_padding") or [0] * (len(x) - 2)
     same = node.attrs.get("auto_pad", "").startswith("SAME")
@@ -79,13 +79,13 @@ def _conv_transpose(node: Node, _: Region) -> Facts:
     return like(node, [x[0], weights[1] * node.attrs.get("group", 1), *lengths])
 
 
-def _pool(node: Node, region: Region) -> list[Facts]:
+def _pool(node: Node, region: Prover) -> list[Facts]:
     x = node.inputs[0].shape
     shape = (*x[:2], *_window_counts(node, node.attrs["kernel_shape"], region))
     return [like(node, shape), Facts(INT64, shape, span=(0, product(x)))]
 
 
-def _resize(node: Node, region: Region) -> Facts:
+def _resize(node: Node, region: Prover) -> Facts:
     shape = list(node.inputs[0].shape)
     axes = node.attrs.get("axes", range(len(shape)))
     if node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -101,7 +101,7 @@ def _resize(node: Node, region: Region) -> Facts:
     return like(node, shape)
 
 
-def _scaled(length: Size, scale: np.float32, region: Region) -> Size:
+def _scaled(length: Size, scale: np.float32, region: Prover) -> Size:
     numerator, denominator = float(scale).as_integer_ratio()
     if denominator <= 64:
         return length * numerator // denominator
@@ -109,19 +109,19 @@ def _scaled(length: Size, scale: np.float32, region: Region) -> Size:
     return region.unknown(0, length * math.ceil(scale)) if exact is None else exact
 
 
-def _col2im(node: Node, _: Region) -> Facts:
+def _col2im(node: Node, _: Prover) -> Facts:
     batch, rows, _columns = node.inputs[0].shape
     return like(node, [batch, rows // product(sizes_in(node.inputs[2])), *sizes_in(node.inputs[1])])
 
 
-def _rearrange_blocks(node: Node, _: Region) -> Facts:
+def _rearrange_blocks(node: Node, _: Prover) -> Facts:
     (n, c, h, w), block = node.inputs[0].shape, node.attrs["blocksize"]
     if node.op == "DepthToSpace":
         return like(node, [n, c // block**2, h * block, w * block])
     return like(node, [n, c * block**2, h // block, w // block])
 
 
-def _dft(node: Node, _: Region) -> Facts:
+def _dft(node: Node, _: Prover) -> Facts:
     shape = [*node.inputs[0].shape[:-1], 2]
     axis = ints_in(node.inputs[2])[0] if node.input(2) else node.attrs.get("axis", -2 if node.body.opset >= 20 else 1)
     if node.attrs.get("onesided") and node.attrs.get("inverse"):
@@ -132,14 +132,14 @@ def _dft(node: Node, _: Region) -> Facts:
     return like(node, shape)
 
 
-def _stft(node: Node, _: Region) -> Facts:
+def _stft(node: Node, _: Prover) -> Facts:
     batch, samples = node.inputs[0].shape[:2]
     frame = sizes_in(node.inputs[3])[0] if node.input(3) else node.inputs[2].shape[0]
     bins = frame // 2 + 1 if node.attrs.get("onesided", 1) else frame
     return like(node, [batch, (samples - frame) // sizes_in(node.inputs[1])[0] + 1, bins, 2])
 
 
-def _affine_grid(node: Node, _: Region) -> Facts:
+def _affine_grid(node: Node, _: Prover) -> Facts:
     batch, _channels, *lengths = sizes_in(node.inputs[1])
     return like(node, [batch, *lengths, len(lengths)])
 

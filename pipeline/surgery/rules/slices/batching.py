@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ....graph.region import Region
+from ....graph.prover import Prover
 from ....graph.shapes.layout import ARITHMETIC, REDUCTIONS, UNARY, reduced_axes, slice_runs
 from ....graph.sizes import product
 from ...capabilities import MAX_RANK
@@ -27,7 +27,7 @@ class Shift:
 
 def steady(op: Builder, size: Size, shift: Shift) -> int:
     """The size as a constant, leaving aside the input sizes at which this shift is empty."""
-    settled = Region(op.region.is_less(0, shift.count)).settle(size)
+    settled = Prover(op.region.is_less(0, shift.count)).settle(size)
     if not isinstance(settled, int):
         raise Decline("a shift is not constant")
     return settled

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ....graph.region import Region
+from ....graph.prover import Prover
 from ....graph.shapes.layout import Run, permutation, slice_runs
 from ....graph.sizes import follows_profile
 from ...rule import Builder, Node, Replacement, Size, Value, rule
@@ -115,7 +115,7 @@ def _run(op: Builder, first: Size, count: Size, step: int, length: Size) -> Run 
         return Run(0, length)
     if not follows_profile(first) or not follows_profile(count):
         return None
-    used = Region(op.region.is_less(0, count))
+    used = Prover(op.region.is_less(0, count))
     ends = (first, first + (count - 1) * step)
     if count == 1 or all(used.at_most(end, -1) for end in ends):
         first = op.region.select(op.region.is_less(first, 0), first + length, first)

@@ -28,7 +28,7 @@ _MOST_CEILINGS = 24
 _unknown_numbers = itertools.count(1)
 
 
-class Region:
+class Prover:
     """The sizes at which `condition` is not zero. A bound may be too wide, and is never too narrow."""
 
     def __init__(self, condition: Size = 1) -> None:
