@@ -36,12 +36,6 @@ def source_of(node: onnx.NodeProto) -> SourceLine | None:
     return next((decode(entry.value) for entry in node.metadata_props if entry.key == SOURCE_KEY), None)
 
 
-def set_source(node: onnx.NodeProto, source: SourceLine | None) -> None:
-    if source is not None:
-        entry = next((e for e in node.metadata_props if e.key == SOURCE_KEY), None) or node.metadata_props.add()
-        entry.key, entry.value = SOURCE_KEY, encode(source)
-
-
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     """Every node, those in If and Loop bodies too."""
     for node in graph.node:

@@ -1,4 +1,4 @@
-"""Lists and describes the rules and lowerings. `python -m pth2trt.pipeline.tools.explain` prints docs/rules.md."""
+"""Lists and describes the rules and lowerings."""
 
 from __future__ import annotations
 
@@ -21,15 +21,6 @@ from ..surgery.rule import GraphFunction, Rule
 from ..surgery.rules import FAMILIES, RULES
 
 _OWN = "Your own"
-_INTRODUCTION = """\
-# Rules and lowerings
-
-A **rule** rewrites the ONNX graph during `fix`. A **lowering** acts during `export`, where no ONNX would come out or
-the meaning would be lost on the way. `pth2trt explain NAME` prints the same text, `fix.disable` switches any of them
-off, and [extending.md](extending.md) shows how to add your own.
-
-This page is the output of `python -m pth2trt.pipeline.tools.explain`.
-"""
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ def render(entries: Sequence[Entry]) -> str:
     """One entry in full, or a line for each of several."""
     if len(entries) == 1:
         (entry,) = entries
-        tried = f", tried on {_operators(entry)}" if entry.operators else ""
+        tried = f", tried on {operators_of(entry)}" if entry.operators else ""
         return f"{textwrap.fill(f'{entry.name}: a {entry.kind}{tried}', 120)}\n\n{entry.description}"
     width, lines = max(len(entry.name) for entry in entries), []
     for family, members in groupby(entries, lambda entry: entry.family):
@@ -67,17 +58,7 @@ def render(entries: Sequence[Entry]) -> str:
     return "\n".join([*lines, "`pth2trt explain NAME` describes one."])
 
 
-def manual_page() -> str:
-    sections = [_INTRODUCTION]
-    for family, members in groupby(explain(), lambda entry: entry.family):
-        sections.append(f"## {family}\n")
-        for entry in members:
-            tried = f"\nTried on {_operators(entry)}.\n" if entry.operators else ""
-            sections.append(f"### `{entry.name}`\n\n{entry.description}\n{tried}")
-    return "\n".join(sections)
-
-
-def _operators(entry: Entry) -> str:
+def operators_of(entry: Entry) -> str:
     return "every operator" if "*" in entry.operators else ", ".join(dict.fromkeys(entry.operators))
 
 
@@ -120,7 +101,3 @@ def _of_lowering(lowering: Lowering, family: str) -> Entry:
 
 def _summary(description: str) -> str:
     return " ".join(description.partition("\n\n")[0].split())
-
-
-if __name__ == "__main__":
-    print(manual_page(), end="")

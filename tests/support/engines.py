@@ -13,11 +13,11 @@ from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
-from pth2trt.pipeline.graph.provenance import set_source
 from pth2trt.pipeline.runner.outcome import plain
 from pth2trt.pipeline.store.digests import file_digest
 from pth2trt.pipeline.store.manifest import Artifact, Key, Manifest, Record
 from pth2trt.pipeline.verify import check_engine
+from support.source_lines import set_source
 
 RELU = "g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }"
 PRODUCTS = (

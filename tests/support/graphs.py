@@ -16,8 +16,9 @@ from pth2trt.pipeline.config.fix_section import FixSettings
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
-from pth2trt.pipeline.graph.provenance import all_nodes, set_source
+from pth2trt.pipeline.graph.provenance import all_nodes
 from pth2trt.pipeline.surgery import fix_graph
+from support.source_lines import set_source
 
 
 @dataclass

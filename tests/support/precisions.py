@@ -13,12 +13,13 @@ from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
-from pth2trt.pipeline.graph.provenance import all_nodes, set_source
+from pth2trt.pipeline.graph.provenance import all_nodes
 from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.check import check_precision
 from pth2trt.pipeline.precision.measure.emulate import runnable_graph
 from pth2trt.pipeline.precision.measure.share import precision_of
 from pth2trt.pipeline.precision.write import PrecisionResult, write_precision
+from support.source_lines import set_source
 
 
 def normal(*shape, seed=0, scale=None):

@@ -8,8 +8,9 @@ import pytest
 
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.errors import ConversionError, InputError
-from pth2trt.pipeline.tools.explain import check_disabled, explain, manual_page, render
+from pth2trt.pipeline.tools.explain import check_disabled, explain, render
 from support.graphs import fixed
+from support.rules_reference import manual_page
 
 DOCS = Path(__file__).parents[2] / "docs"
 RULE, BUILDING, FUNCTION, LOWERING = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
@@ -109,5 +110,5 @@ def test_explain_lists_everything_once_and_describes_one(tmp_path, spec):
 
 
 def test_the_page_of_rules_is_current():
-    advice = "run: python -m pth2trt.pipeline.tools.explain > docs/rules.md"
+    advice = "run: python tests/support/rules_reference.py"
     assert (DOCS / "rules.md").read_text(encoding="utf-8") == manual_page(), advice
