@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ..config import Precision
 from ..config.verify_section import VerifySettings
 
-METRICS = ("error", "cosine", "top1", "agreement")
 METRIC_NAMES = {
     "error": "relative error",
     "cosine": "centred cosine",
@@ -48,7 +47,7 @@ def levels(
         found["cosine"] = found["cosine"]._replace(warn=CLASS_COSINE)
     stated = settings.tolerance.get(precision)
     for tolerance in (stated, stated and stated.outputs.get(output)):
-        for metric in METRICS:
+        for metric in METRIC_NAMES:
             if (fail := getattr(tolerance, metric, None)) is not None:
                 default = _DEFAULTS[precision].get(metric)
                 ratio = shortfall(metric, default.warn) / shortfall(metric, default.fail) if default else 1.0

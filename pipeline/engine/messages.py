@@ -57,5 +57,5 @@ class NodeLines:
     def first_in(self, *texts: str) -> SourceLine | None:
         return next((line for text in texts for line in self.named_in(text)), None)
 
-    def explain(self, lead: str, messages: Iterable[str], help: str = "") -> list[Diagnostic]:
-        return [Diagnostic(f"{lead}: {text}", self.first_in(text), help=help) for text in tidy_all(messages)]
+    def explain(self, lead: str, messages: Iterable[str]) -> list[Diagnostic]:
+        return [Diagnostic(f"{lead}: {text}", self.first_in(text)) for text in tidy_all(messages)]

@@ -67,9 +67,8 @@ def runtime_of(backend: Backend, settings: BuildSettings) -> Runtime:
     return Runtime(backend.name, backend.version, (capability,), gpu.name, settings.version_compatible)
 
 
-def obstacle(runtime: Runtime | dict[str, Any]) -> Diagnostic | None:
+def obstacle(needs: Runtime) -> Diagnostic | None:
     """Why this machine cannot run the engine, or None when it should."""
-    needs = runtime if isinstance(runtime, Runtime) else Runtime.from_json(runtime)
     gpu, title = find_gpu(), TITLES[needs.backend]
     rebuild = "run `pth2trt build` on the output folder here"
     if gpu is None:

@@ -176,11 +176,11 @@ def product(sizes: Iterable[Size]) -> Size:
     return result
 
 
-def grid_of(symbols: Iterable[Symbol], limit: int = LARGEST_TABLE) -> Grid | None:
+def grid_of(symbols: Iterable[Symbol]) -> Grid | None:
     """Every value of each symbol along an axis of its own, or None when the combinations are too many."""
     ordered = sorted(symbols, key=_serial)
     # Sizes from the data are many, and little comes of listing them.
-    limit = limit if all(symbol.in_profile for symbol in ordered) else min(limit, _LARGEST_DATA_TABLE)
+    limit = LARGEST_TABLE if all(symbol.in_profile for symbol in ordered) else _LARGEST_DATA_TABLE
     if len(ordered) > 16 or math.prod(s.bounds[1] - s.bounds[0] + 1 for s in ordered) > limit:
         return None
     axes = [np.arange(int(symbol.bounds[0]), int(symbol.bounds[1]) + 1) for symbol in ordered]

@@ -58,7 +58,7 @@ class WrappedModel:
         self.changed_itself = False
         self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
         self._all_paths: list[OutputPath] = []
-        self._method_name = getattr(config.model, "method", None) or "forward"
+        self._method_name = config.model.method
         method = getattr(model, self._method_name, None)
         if not callable(method):
             message = f"{type(model).__name__} has no method {self._method_name!r}"
@@ -139,8 +139,7 @@ class WrappedModel:
     def _bind(self, method: Any) -> Arguments:
         parameters = parameters_of(method)
         try:
-            constants = getattr(self.config.model, "call", None) or {}
-            return Arguments([spec.name for spec in self.profile.inputs], parameters, constants)
+            return Arguments([spec.name for spec in self.profile.inputs], parameters, self.config.model.call)
         except ArgumentError as error:
             signature = f"{type(self.model).__name__}.{self._method_name}({', '.join(p.name for p in parameters)})"
             raise InputError(
