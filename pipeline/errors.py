@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,16 @@ class SourceLine:
         return f"{self.file}:{self.line}"
 
 
+def source_line_from(fields: Mapping[str, Any]) -> SourceLine:
+    """The reverse of `dataclasses.asdict`."""
+    return SourceLine(**{**fields, "caller": source_line_from(fields["caller"]) if fields.get("caller") else None})
+
+
+def call_chain(where: SourceLine | None) -> list[SourceLine]:
+    """The line, then those that called it. The last is the user's own."""
+    return [where, *call_chain(where.caller)] if where else []
+
+
 @dataclass(frozen=True)
 class Diagnostic:
     """One error or warning: what is wrong, where, and the change that would mend it."""
@@ -34,13 +45,11 @@ class Diagnostic:
 
     def __str__(self) -> str:
         lines = [f"{self.where}: {self.message}" if self.where else self.message]
-        place = self.where
-        while place:
+        for place in call_chain(self.where):
             if place is not self.where:
                 lines.append(f"  called from {place}")
             if place.text:
                 lines.append(f"  {place.line:>4} | {place.text}")
-            place = place.caller
         if self.where and self.where.module:
             lines.append(f"  in module {self.where.module}")
         lines += [f"  note: {note}" for note in self.notes]

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Literal
 
 import numpy as np
@@ -74,8 +73,9 @@ def load_references(path: Path) -> list[Reference]:
     ]
 
 
-def with_values(references: list[Reference]) -> Iterator[Reference]:
-    return (reference for reference in references if reference.has_values)
+def typical(references: Sequence[Reference]) -> list[Reference]:
+    """Those that have values, and no extreme ones."""
+    return [reference for reference in references if reference.has_values and reference.origin != "stress"]
 
 
 class ReferenceWriter:
@@ -101,6 +101,6 @@ class ReferenceWriter:
     def __enter__(self) -> ReferenceWriter:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._archive:
             self._archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(self._index))

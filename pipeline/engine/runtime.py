@@ -85,8 +85,7 @@ class Engine:
 
 
 def _run_arrays(session: Session, sizes: Sizes, feed: Feed) -> dict[str, Any]:
-    session.bind(sizes, {name: session.upload(name, feed[name]) for name in session.inputs}, session.buffer)
-    session.enqueue()
+    session.start(sizes, feed)
     outputs = {name: session.download(name) for name in session.outputs}
     session.synchronize()
     return outputs

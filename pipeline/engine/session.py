@@ -110,6 +110,11 @@ class Session:
             if not self.context.execute_async_v3(self.stream):
                 raise self._allocator.error or failure("the engine does not run", log)
 
+    def start(self, sizes: Sizes, feed: Feed) -> None:
+        """Queues one call on arrays, with the session's own buffers."""
+        self.bind(sizes, {name: self.upload(name, feed[name]) for name in self.inputs}, self.buffer)
+        self.enqueue()
+
     def output_shape(self, name: str) -> Shape:
         """After `enqueue`, which waits for the sizes that depend on the data."""
         return tuple(self._allocator.shapes.get(name) or self.context.get_tensor_shape(name))

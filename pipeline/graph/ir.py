@@ -330,6 +330,10 @@ class Body(gs.Graph):  # type: ignore[misc]
             self.adopt_additions()
         self.exit.inputs = outputs
 
+    def scopes(self) -> list[Body]:
+        """Itself, then each body around it. The last is the main graph."""
+        return [self, *self.owner.body.scopes()] if self.owner else [self]
+
     def walk(self) -> Iterator[Node]:
         """Every node, those in nested bodies too."""
         for node in self.nodes:

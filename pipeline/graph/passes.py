@@ -97,12 +97,10 @@ def make_names_unique(graph: Body, settled: Collection[Node | Value] = ()) -> No
 
 def shared(op: Builder, key: Hashable, build: Callable[[], Value]) -> Value:
     """Builds a tensor, unless this pass has built one for the same key that can be seen from here."""
-    body: Body | None = op.body
-    while body:
+    for body in op.body.scopes():
         if (body, key) in op.context.memo:
             found: Value = op.context.memo[body, key]
             return found
-        body = body.owner.body if body.owner else None
     built = op.context.memo[op.body, key] = build()
     return built
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ..errors import SourceLine
+from ..errors import SourceLine, source_line_from
 
 if TYPE_CHECKING:
     import onnx
@@ -22,14 +22,9 @@ def encode(source: SourceLine) -> str:
 def decode(text: str) -> SourceLine | None:
     """The line that `encode` wrote, or None: a user's ONNX file may hold anything under our key."""
     try:
-        return _from_fields(json.loads(text))
+        return source_line_from(json.loads(text))
     except (ValueError, TypeError, AttributeError, RecursionError):
         return None
-
-
-def _from_fields(fields: dict[str, Any]) -> SourceLine:
-    caller = fields.pop("caller", None)
-    return SourceLine(**fields, caller=_from_fields(caller) if caller else None)
 
 
 def source_of(node: onnx.NodeProto) -> SourceLine | None:

@@ -97,9 +97,7 @@ def plain_graph(body: Body, outer: dict[str, gs.Tensor]) -> gs.Graph:
 
 def name_tensors_apart(body: Body) -> None:
     """Our tensors need unique names only in a file, and graph-surgeon's at all times."""
-    root = body
-    while root.owner:
-        root = root.owner.body
+    root = body.scopes()[-1]
     # A body that is still being built cannot be reached from the root.
     graphs = [root.toposort(), *root.subgraphs(recursive=True), body.toposort()]
     values = [value for graph in graphs for value in (*graph.inputs, *graph.outputs)]

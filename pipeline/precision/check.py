@@ -11,7 +11,7 @@ from .. import progress
 from ..checks.check import Check
 from ..checks.criteria import Criteria
 from ..checks.judge import OutputJudge
-from ..checks.references import Reference, load_references
+from ..checks.references import Reference, load_references, typical
 from ..config import Precision
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic
@@ -26,10 +26,6 @@ SCALES_KEY = "pth2trt.scales"
 """Where a typed graph says what its scales came from: `data`, `weights` or `training`."""
 SMALL_SHARE = 0.5
 _MOST_FAULTS = 5
-
-
-def typical(references: Sequence[Reference]) -> list[Reference]:
-    return [reference for reference in references if reference.has_values and reference.origin != "stress"]
 
 
 def scored(references: Sequence[Reference], scales: str) -> list[Reference]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..checks import padding
-from ..checks.references import Reference
+from ..checks.references import Reference, typical
 from ..config import Config, Precision
 from ..errors import Diagnostic, InputError
 from ..graph.arrays import Feed
@@ -15,7 +15,7 @@ from ..graph.files import Document
 from ..graph.floats import BF16, FP16
 from ..graph.ir import Body
 from ..graph.passes import copy_document
-from .check import SCALES_KEY, typical
+from .check import SCALES_KEY
 from .half.ranges import measure_peaks
 from .half.reasons import UNSUPPORTED, low_nodes, stays_fp32
 from .half.retype import Retyper, use_fp16_io

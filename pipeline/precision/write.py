@@ -14,7 +14,7 @@ from typing import Any
 from ..checks import padding
 from ..checks.check import Check
 from ..checks.criteria import Criteria
-from ..checks.references import Reference, load_references
+from ..checks.references import Reference, load_references, typical
 from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
@@ -24,7 +24,7 @@ from ..graph.passes import make_names_unique
 from ..graph.shapes import declare_inputs
 from ..graph.shapes.declared import read_declared
 from ..surgery import mend_rejected, rejections
-from .check import SCALES_KEY, check_precision, scored, typical
+from .check import SCALES_KEY, check_precision, scored
 from .measure.emulate import RunError
 from .measure.samples import DataSplit, first_samples, split_data
 from .measure.trace import LayerError, error_by_layer

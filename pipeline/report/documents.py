@@ -8,7 +8,7 @@ from dataclasses import asdict
 from typing import Any
 from xml.etree import ElementTree
 
-from ..errors import Diagnostic
+from ..errors import Diagnostic, call_chain
 from . import facts
 from .result import Result
 
@@ -68,5 +68,5 @@ def _add_problem(case: ElementTree.Element, tag: str, problems: Sequence[Diagnos
     element = ElementTree.SubElement(case, tag, message=facts.plain_diagnostic(problems[0]).partition("\n")[0])
     element.text = "\n\n".join(map(facts.plain_diagnostic, problems))
     if problems[0].where:
-        where = facts.users_line(problems[0].where)
+        where = call_chain(problems[0].where)[-1]
         case.attrib |= {"file": facts.printable(where.file), "line": str(where.line)}

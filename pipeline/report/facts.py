@@ -9,7 +9,7 @@ from typing import Any
 
 from ..checks.check import Status
 from ..config import Precision
-from ..errors import Diagnostic, SourceLine
+from ..errors import Diagnostic, SourceLine, source_line_from
 from ..store.manifest import StageKind, precisions_among, stage_name
 from .result import Result
 
@@ -69,16 +69,6 @@ def verdict(result: Result) -> str:
     return "done" + "".join(f", {name} check not run" for name in skipped)
 
 
-def source_line(fields: dict[str, Any]) -> SourceLine:
-    return SourceLine(**{**fields, "caller": source_line(fields["caller"]) if fields.get("caller") else None})
-
-
-def users_line(where: SourceLine) -> SourceLine:
-    while where.caller:
-        where = where.caller
-    return where
-
-
 def details(result: Result, kind: StageKind, precision: Precision | None = None) -> dict[str, Any]:
     """Of a stage that this command made or relied on."""
     name = stage_name(kind, precision)
@@ -92,7 +82,7 @@ def precisions(result: Result, kind: StageKind) -> tuple[Precision, ...]:
 
 def fired_rules(result: Result) -> Iterator[FiredRule]:
     for firing in details(result, "fix").get("fired", ()):
-        lines = {str(line): line for line in map(source_line, filter(None, firing["sources"]))}
+        lines = {str(line): line for line in map(source_line_from, filter(None, firing["sources"]))}
         yield FiredRule(firing["rule"], firing["count"], tuple(lines.values()))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import Diagnostic
+from ..errors import Diagnostic, call_chain
 from . import facts
 from .result import Result
 
@@ -26,12 +26,12 @@ def render_annotations(result: Result, workspace: Path) -> Iterator[str]:
 
 def _place(diagnostic: Diagnostic, folder: Path | None, workspace: Path) -> dict[str, str]:
     """The innermost line that is in the repository."""
-    where = diagnostic.where
-    while where and folder:
+    if folder is None:
+        return {}
+    for where in call_chain(diagnostic.where):
         path = (folder / where.file).resolve()
         if path.is_file() and path.is_relative_to(workspace.resolve()):
             return {"file": path.relative_to(workspace.resolve()).as_posix(), "line": str(where.line)}
-        where = where.caller
     return {}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import Diagnostic, SourceLine
+from ..errors import Diagnostic, SourceLine, source_line_from
 from . import facts
 from .result import Result
 from .terminal import render_diagnostic
@@ -132,7 +132,7 @@ def _error(layer: dict[str, Any]) -> float:
 
 
 def _source(layer: dict[str, Any]) -> _Markup:
-    return _lines([facts.source_line(layer["source"])] if layer["source"] else [])
+    return _lines([source_line_from(layer["source"])] if layer["source"] else [])
 
 
 def _plot(layers: Sequence[dict[str, Any]], precision: str) -> _Markup:
@@ -152,7 +152,7 @@ def _plot(layers: Sequence[dict[str, Any]], precision: str) -> _Markup:
     pitch = min((_PLOT_WIDTH - _LEFT) / len(layers), 60)
     for index, layer in enumerate(layers):
         tall = max(height(_error(layer)), 1.5)
-        place = f" at {facts.source_line(layer['source'])}" if layer["source"] else ""
+        place = f" at {source_line_from(layer['source'])}" if layer["source"] else ""
         tip = _tag("title", f"{layer['name']} ({layer['op']}, {layer['precision']}){place}: {_error(layer):.2g}")
         box = {"x": _LEFT + index * pitch, "y": base - tall, "width": pitch * 0.85, "height": tall}
         kind = "low" if layer["precision"] == precision else "kept"

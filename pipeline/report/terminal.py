@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..errors import Diagnostic, SourceLine
+from ..errors import Diagnostic, SourceLine, call_chain
 from . import facts
 from .result import Result
 
@@ -19,7 +19,7 @@ def _painted(text: str, meaning: str, colour: bool) -> str:
 
 
 def render_diagnostic(diagnostic: Diagnostic, level: str, colour: bool = False) -> str:
-    places = list(_places(diagnostic.where))
+    places = call_chain(diagnostic.where)
     margin = " " * max((len(str(place.line)) for place in places), default=1)
     first, *rest = facts.without_traceback(diagnostic.message).splitlines() or [""]
     lines = [f"{margin} | {line}" for line in rest]
@@ -34,12 +34,6 @@ def render_diagnostic(diagnostic: Diagnostic, level: str, colour: bool = False) 
         if remark := facts.without_traceback(remark):
             lines.append(f"{margin} = {kind}: " + remark.replace("\n", f"\n{margin} |       "))
     return "\n".join([f"{_painted(level, level, colour)}: {facts.printable(first)}", *map(facts.printable, lines)])
-
-
-def _places(where: SourceLine | None) -> Iterator[SourceLine]:
-    while where:
-        yield where
-        where = where.caller
 
 
 def render_traceback(error: BaseException) -> str:
@@ -80,7 +74,7 @@ def _engine_rows(result: Result) -> Iterator[tuple[str]]:
 
 
 def _some(lines: Sequence[SourceLine]) -> str:
-    places = list(dict.fromkeys(str(facts.users_line(line)) for line in lines))
+    places = list(dict.fromkeys(str(call_chain(line)[-1]) for line in lines))
     return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if len(places) > 3 else "")
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .. import progress
 from ..checks.probes import random_feed
-from ..checks.references import load_references, with_values
+from ..checks.references import load_references, typical
 from ..config.profile import CORNERS, Corner, Sizes, describe
 from ..engine.gpu import find_gpu, why_no_gpu
 from ..engine.messages import NodeLines
@@ -102,7 +102,8 @@ def bench(
             progress.note(f"timing the {precision} engine at {describe(workload.sizes)}")
             timings += _time_engine(session, precision, workload, seconds)
         if layers:
-            _bind(session, next(workload for workload in workloads if workload.corner == "opt"))
+            usual = next(workload for workload in workloads if workload.corner == "opt")
+            session.start(usual.sizes, usual.feed)
             by_line[precision] = time_lines(session, NodeLines(folder / manifest.graph_file(precision)))
         runtime = str(session.backend)
         session.close()
@@ -113,7 +114,7 @@ def bench(
 
 def _workloads(folder: Path, manifest: Manifest) -> list[Workload]:
     """Real data is used where it fits, since a detector's time depends on what it finds."""
-    stored = [r for r in with_values(load_references(folder / manifest.references_file)) if r.origin != "stress"]
+    stored = typical(load_references(folder / manifest.references_file))
     stored.sort(key=lambda reference: reference.origin != "data")
     profile, workloads = manifest.profile, []
     for corner in CORNERS:
@@ -124,15 +125,8 @@ def _workloads(folder: Path, manifest: Manifest) -> list[Workload]:
     return workloads
 
 
-def _bind(session: Session, workload: Workload) -> None:
-    session.bind(
-        workload.sizes, {name: session.upload(name, workload.feed[name]) for name in session.inputs}, session.buffer
-    )
-    session.enqueue()
-
-
 def _time_engine(session: Session, precision: str, workload: Workload, seconds: float) -> Iterator[Timing]:
-    _bind(session, workload)
+    session.start(workload.sizes, workload.feed)
     yield Timing(
         "engine", precision, workload.corner, workload.sizes, measure(session.enqueue, session.stream, seconds)
     )

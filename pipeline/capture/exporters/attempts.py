@@ -28,7 +28,7 @@ from ..evidence.probing import Probe, ProbeSet
 from ..lowering import Lowering
 from ..model.wrapped import WrappedModel
 from ..sizes.space import SizeSpace
-from ..to_onnx.translation import NoTranslation, Translator
+from ..to_onnx.translation import Translator
 from ..tracing.trace import Tracer
 from .captured import Captured
 from .torchscript import export_torchscript
@@ -127,8 +127,6 @@ class Exporters:
             candidate = coverage.search()
             if failures := candidate.failures(self.probes.all, self.probes):
                 raise ExporterFault(explain_mismatch(candidate.model, failures, wrapped))
-        except NoTranslation as missing:
-            raise ExporterFault(*missing.diagnostics) from missing
         except Unexplained as wrong:
             model = composer.single_path(coverage.trace_taken(wrong.variant, wrong.failures[0].probe))
             raise ExporterFault(explain_mismatch(model, wrong.failures, wrapped)) from None

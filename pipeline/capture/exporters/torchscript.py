@@ -34,20 +34,11 @@ from ..loading import without_gpu
 from ..lowering import Lowering
 from ..model.wrapped import WrappedModel, to_tensor
 from ..to_onnx.interface import forget_inner_shapes, name_interface
-from ..tracing.trace import is_dynamic
+from ..tracing.trace import Entry, is_dynamic
 
 MAX_OPSET = 20
 _FRAME = re.compile(r"^(.+)\((\d+)\): \S+$", re.MULTILINE)
 _FROZEN = re.compile(r"Converting a tensor to|Iterating over a tensor|Using len to get")
-
-
-class _Entry(torch.nn.Module):
-    def __init__(self, wrapped: WrappedModel) -> None:
-        super().__init__()
-        self.model, self._wrapped = wrapped.model, wrapped
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(self._wrapped.select(self._wrapped.call_model(tensors)))
 
 
 def export_torchscript(wrapped: WrappedModel, example: Probe, lowerings: Sequence[Lowering], scratch: Path) -> ir.Model:
@@ -62,7 +53,7 @@ def export_torchscript(wrapped: WrappedModel, example: Probe, lowerings: Sequenc
     blockers: list[Diagnostic] = []
     try:
         with torch.no_grad(), without_gpu(), _quiet(), _symbolics(lowerings, opset), _frozen_values(wrapped, blockers):
-            entry: Any = _Entry(wrapped).eval()
+            entry: Any = Entry(wrapped.model, lambda inputs: tuple(wrapped.select(wrapped.call_model(inputs)))).eval()
             if any(torch_compat.is_torchscript(module) for module in wrapped.model.modules()):
                 entry = torch_compat.trace_torchscript(entry, tensors)
             torch.onnx.export(

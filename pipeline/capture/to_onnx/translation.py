@@ -17,6 +17,7 @@ import torch
 from ...errors import ConversionError, Diagnostic
 from ...graph import provenance
 from .. import torch_compat
+from ..diagnose.refusals import ExporterFault
 from ..diagnose.source_lines import SourceFinder, causes_of, summary_of
 from ..lowering import Lowering, Unsupported
 from ..sizes.space import SizeSpace
@@ -26,17 +27,13 @@ from . import size_arithmetic
 _ADVICE = "compute it from other operators, or add a lowering for it under `export.lowerings`"
 
 
-class NoTranslation(ConversionError):
-    """The program holds operators that cannot be written as ONNX."""
-
-
 class Translator:
     def __init__(self, lowerings: Sequence[Lowering], opset: int, sources: SourceFinder, space: SizeSpace) -> None:
         self._lowerings, self._opset, self._sources, self._space = tuple(lowerings), opset, sources, space
         self._registry, self._stock_decompositions = _tables(self._lowerings, opset, "torchvision" in sys.modules)
 
     def translate(self, trace: Trace) -> ir.Model:
-        """Raises NoTranslation with every operator that has no translation."""
+        """Raises ExporterFault with every operator that has no translation."""
         try:
             with torch.no_grad(), torch_compat.symbolic_tracing():
                 program = self._decompose(trace)
@@ -46,7 +43,7 @@ class Translator:
             raise
         except Exception as error:
             nodes = filter(None, map(torch_compat.interpreted_node, causes_of(error)))
-            raise NoTranslation(self._failure(error, next(nodes, None))) from error
+            raise ExporterFault(self._failure(error, next(nodes, None))) from error
         passes.InlinePass()(model)
         passes.RemoveUnusedNodesPass()(model)
         model.graph.metadata_props.clear()
@@ -87,7 +84,7 @@ class Translator:
             if not blockers:
                 raise
         if blockers:
-            raise NoTranslation(*dict.fromkeys(blockers))
+            raise ExporterFault(*dict.fromkeys(blockers))
         return model
 
     def _set_source(self, fx_node: torch.fx.Node, node: ir.Node) -> None:

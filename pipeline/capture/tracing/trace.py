@@ -69,7 +69,7 @@ class Tracer:
         example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)
         try:
             with torch.no_grad(), torch_compat.symbolic_tracing(), torch_compat.own_stack_traces(record_line):
-                entry = _Entry(wrapped.model, forward)
+                entry = Entry(wrapped.model, forward)
                 trace.program = torch.export.export(entry, example, dynamic_shapes=_free_axes(profile), strict=False)
         except InputError:
             raise
@@ -80,7 +80,7 @@ class Tracer:
         return trace
 
 
-class _Entry(torch.nn.Module):
+class Entry(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, run: Callable[[Sequence[torch.Tensor]], Any]) -> None:
         super().__init__()
         self.model, self._run = model, run

@@ -9,7 +9,7 @@ from string import Template
 
 import numpy as np
 
-from ...checks.references import Reference, load_references, with_values
+from ...checks.references import Reference, load_references, typical
 from ...config.profile import TensorSpec
 from ...config.verify_section import VerifySettings
 from ...engine.trt import RTX, TITLES
@@ -114,9 +114,8 @@ def _comparisons(engine: Deliverable, outputs: dict[str, TensorSpec]) -> Iterato
 
 
 def _encoded_references(engine: Deliverable) -> Iterator[bytes]:
-    stored = with_values(load_references(engine.folder / engine.manifest.references_file))
     total = 0
-    for reference in (reference for reference in stored if reference.origin != "stress"):
+    for reference in typical(load_references(engine.folder / engine.manifest.references_file)):
         data = _encode(engine, reference)
         if not total or total + len(data) <= _REFERENCE_BYTES:
             total += len(data)

@@ -16,14 +16,11 @@ def nonzero(node: Node, op: Builder) -> Replacement:
 
         NonZero(mask)  ->  Slice(ScatterElements(places, Range), 0, count)
     """
-    body = node.body
-    while body.owner:
-        if body.owner.op != "If":
-            raise Decline(
-                "TensorRT allows no size that depends on the data inside a Loop",
-                help="keep the full size inside the loop, and use torch.where with the mask",
-            )
-        body = body.owner.body
+    if any(body.owner and body.owner.op != "If" for body in node.body.scopes()):
+        raise Decline(
+            "TensorRT allows no size that depends on the data inside a Loop",
+            help="keep the full size inside the loop, and use torch.where with the mask",
+        )
     coordinates, count = true_first(op, node.inputs[0])
     return op.slice(coordinates, 1, 0, count)
 

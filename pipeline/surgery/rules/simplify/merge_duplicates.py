@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....graph.sizes import follows_profile
-from ...rule import Body, Builder, Node, Replacement, rule
+from ...rule import Builder, Node, Replacement, rule
 from .fold_constants import QUANTIZING, RANDOM
 
 
@@ -22,12 +22,10 @@ def merge_duplicates(node: Node, op: Builder) -> Replacement:
         return None
     seen: dict[Any, Node] = op.context.memo.setdefault("merge-duplicates", {})
     key = _key(node)
-    body: Body | None = node.body
-    while body:
+    for body in node.body.scopes():
         twin = seen.get((body, key))
         if twin and twin is not node and not twin.removed and _key(twin) == key:
             return list(twin.outputs)
-        body = body.owner.body if body.owner else None
     seen[node.body, key] = node
     return None
 
