@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from ...rule import Builder, Node, Replacement, Value, rule
-from ..simplify.views import RESHAPING
+from ..blocks import RESHAPING
 
 ABSORBING = -1e30
 """In float32, adding an attention score to anything this low gives the same number back."""

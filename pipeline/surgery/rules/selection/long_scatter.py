@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from ...rule import Builder, Node, Replacement, rule
-from .blocks import extended, from_start
+from ..blocks import extended, from_start
 
 
 @rule("ScatterElements", phase="finish")

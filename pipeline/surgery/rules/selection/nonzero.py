@@ -4,7 +4,7 @@ import numpy as np
 
 from ....graph.sizes import product
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
-from .blocks import extended, flat, positions
+from ..blocks import extended, flat, positions
 
 
 @rule("NonZero", only_if_rejected=True)

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
-from .blocks import any_true, full
+from ..blocks import any_true, full
 
 _SAMPLED_AT_ONCE = 2
 """The largest sampling ratio whose samples are all held at one time."""

@@ -8,13 +8,12 @@ import numpy as np
 from ....graph.ir import DType
 from ....graph.shapes.layout import ARITHMETIC, COMPARISONS
 from ....graph.sizes import product
-from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
-from .blocks import any_true, extended, extreme, flat, from_start, full, positions
+from ...rule import Builder, Node, Replacement, Size, Value, rule
+from ..blocks import COMBINING, any_true, extended, extreme, flat, from_start, full, indexed_axes, inverse, positions
 from .sorting import sort_order
 
 DENSE_LIMIT = 1 << 20
 """Up to this many (slot, update, channel) triples, comparing them all is one small kernel."""
-_COMBINE = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _REDUCE = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 _LOOK_BACK = 6
 
@@ -43,8 +42,7 @@ def scatter_reduce(node: Node, op: Builder) -> Replacement:
 
 
 def _by_coordinates(op: Builder, data: Value, indices: Value, updates: Value, reduction: str) -> Value:
-    if not isinstance(depth := indices.shape[-1], int):
-        raise Decline("the number of indexed axes is not fixed")
+    depth = indexed_axes(indices)
     coordinates = [from_start(op, op.Gather(indices, axis, axis=-1), data.shape[axis]) for axis in range(depth)]
     return _scatter_rows(op, data, coordinates, updates, reduction)
 
@@ -65,9 +63,7 @@ def _along_axis(op: Builder, data: Value, indices: Value, updates: Value, axis: 
         for place, other in enumerate(keyed)
     ]
     data, updates = (op.Transpose(x, perm=keyed + channels) for x in (data, updates))
-    return op.Transpose(
-        _scatter_rows(op, data, coordinates, updates, reduction), perm=np.argsort(keyed + channels).tolist()
-    )
+    return op.Transpose(_scatter_rows(op, data, coordinates, updates, reduction), perm=inverse(keyed + channels))
 
 
 def _counting(op: Builder, like: Value, axis: int) -> Value:
@@ -94,7 +90,7 @@ def _scatter_rows(op: Builder, data: Value, coordinates: list[Value], updates: V
     rows = op.reshape(updates, [slots.shape[0], channels])
     small = op.bounds(count * slots.shape[0] * channels)[1] <= DENSE_LIMIT
     totals = (_dense_totals if small else _sorted_totals)(op, slots, rows, count, reduction)
-    return op.call(_COMBINE[reduction], data, op.reshape(totals, data.shape))
+    return op.call(COMBINING[reduction], data, op.reshape(totals, data.shape))
 
 
 def _neutral(reduction: str, dtype: DType) -> Any:
@@ -119,7 +115,7 @@ def _sorted_totals(op: Builder, slots: Value, rows: Value, count: Size, reductio
     def combine(op: Builder, _: Value, totals: Value, distance: Value) -> tuple[Value, list[Value], list[Value]]:
         source, same = in_run(op, distance)
         merged = op.Where(
-            op.Unsqueeze(same, [1]), op.call(_COMBINE[reduction], op.Gather(totals, source), totals), totals
+            op.Unsqueeze(same, [1]), op.call(COMBINING[reduction], op.Gather(totals, source), totals), totals
         )
         doubled = op.Mul(distance, 2)
         return any_true(op, in_run(op, doubled)[1]), [merged, doubled], []

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ....graph.ir import SMALL
 from ....graph.sizes import product
 from ...rule import Body, Builder, Decline, Node, Replacement, Value, rule
-from .blocks import flat
+from ..blocks import flat
 
 SIZE_OPERANDS = {
     "ConstantOfShape": (0,),

@@ -7,7 +7,7 @@ import numpy as np
 from ....graph.sizes import product
 from ...capabilities import MAX_TOP_K
 from ...rule import Builder, Size, Value
-from .blocks import count_true, extended, extreme, is_float, positions, starts_of_runs
+from ..blocks import count_true, extended, extreme, is_float, positions, starts_of_runs
 
 ANY_TIE_ORDER = "any-tie-order"
 """Marks a TopK whose users do not mind how it orders equal values."""

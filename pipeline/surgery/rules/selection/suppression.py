@@ -7,7 +7,7 @@ import numpy as np
 
 from ....graph.shapes.layout import slice_runs
 from ...rule import Builder, Node, Replacement, Size, Value, rule
-from .blocks import any_true, count_true, extended, flat, full, positions
+from ..blocks import any_true, count_true, extended, flat, full, positions
 from .nonzero import where_true
 from .sorting import sort_order, top_k
 

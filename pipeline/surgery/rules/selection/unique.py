@@ -4,7 +4,7 @@ import numpy as np
 
 from ....graph.sizes import product
 from ...rule import Builder, Node, Replacement, Value, rule
-from .blocks import any_true, extended, flat, positions, starts_of_runs
+from ..blocks import any_true, extended, flat, positions, starts_of_runs
 from .nonzero import where_true
 from .sorting import sort_order
 

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from ...rule import Builder, Node, Replacement, rule
-from .views import RESHAPING
+from ..blocks import RESHAPING
 
 _LONGEST_CHAIN = 8
 

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from ....graph.shapes.layout import permutation
 from ...rule import Builder, Node, Replacement, rule
-from .views import transposed
+from ..blocks import transposed
 
 
 @rule("Transpose", phase="simplify")

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from ...rule import Builder, Node, Replacement, rule
-from .views import RESHAPING, filled
+from ..blocks import RESHAPING, full
 
 
 @rule(*RESHAPING, "Slice", "Gather", "Transpose", "Expand", "Tile", "Cast", phase="simplify")
@@ -15,4 +15,4 @@ def simplify_fills(node: Node, op: Builder) -> Replacement:
         return None
     if any(value.name and value.sizes is None for value in node.inputs[1:]):
         return None
-    return filled(op, scalar.astype(result.dtype), result.shape)
+    return full(op, result.shape, scalar.astype(result.dtype))

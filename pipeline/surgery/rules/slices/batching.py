@@ -12,7 +12,7 @@ from ....graph.shapes.layout import ARITHMETIC, REDUCTIONS, UNARY, reduced_axes,
 from ....graph.sizes import product
 from ...capabilities import MAX_RANK
 from ...rule import Builder, Decline, Node, Size, Value
-from ..simplify.views import RESHAPING
+from ..blocks import RESHAPING
 
 _MOST_NODES = 64
 

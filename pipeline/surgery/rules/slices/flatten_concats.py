@@ -3,7 +3,7 @@ from __future__ import annotations
 from itertools import groupby
 
 from ...rule import Builder, Node, Replacement, Value, rule
-from ..simplify.views import filled
+from ..blocks import full
 from .pieces import ASSIGNED, concat_along, resized
 
 
@@ -28,7 +28,7 @@ def flatten_concats(node: Node, op: Builder) -> Replacement:
     for scalar, group in groupby(leaves, lambda leaf: None if op.data_dependent(leaf) else leaf.fill):
         same = list(group)
         if scalar is not None and len(same) > 1:
-            same = [filled(op, scalar, resized(same[0].shape, axis, sum(leaf.shape[axis] for leaf in same)))]
+            same = [full(op, resized(same[0].shape, axis, sum(leaf.shape[axis] for leaf in same)), scalar)]
         parts += same
     return None if parts == node.inputs else op.Concat(*parts, axis=axis)
 

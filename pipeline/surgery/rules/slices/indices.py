@@ -10,7 +10,7 @@ from ....graph.arrays import Array
 from ....graph.shapes.layout import permutation, slice_runs
 from ....graph.sizes import follows_profile
 from ...rule import Node, Size, Value
-from ..simplify.views import RESHAPING, without_ones
+from ..blocks import RESHAPING, without_ones
 
 _DEEPEST = 16
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from ....graph.builder import END
 from ....graph.shapes.layout import Run
 from ...rule import Builder, Node, Shape, Size, Value
-from ..simplify.views import filled
+from ..blocks import full
 
 ASSIGNED = "assigned"
 """Marks the Concats that stand for an assignment."""
@@ -78,7 +78,7 @@ def cut(op: Builder, x: Value, axis: int, run: Run) -> Value:
     if covers(op, run, length):
         return x
     if (scalar := x.fill) is not None:
-        return filled(op, scalar, resized(x.shape, axis, run.count))
+        return full(op, resized(x.shape, axis, run.count), scalar)
     end = op.minimum(run.start + run.count * run.step, length)
     last = END if op.equal(end, length) else _as_bound(op, end, length)
     return op.slice(x, axis, _as_bound(op, run.start, length), last, run.step)
@@ -121,7 +121,7 @@ def _interleaved(op: Builder, base: Value, axis: int, run: Run, update: Value) -
     window = Run(run.start - phase, op.minimum(rows_length, base.shape[axis] - run.start + phase))
     old = read(op, base, axis, window)
     if not op.equal(window.count, rows_length):
-        spare = filled(op, base.dtype.type(0), resized(old.shape, axis, rows_length - window.count))
+        spare = full(op, resized(old.shape, axis, rows_length - window.count), base.dtype.type(0))
         old = joined(op, [old, spare], axis)
     shape = (*old.shape[:axis], run.count, run.step, *old.shape[axis + 1 :])
     rows = write(op, op.reshape(old, shape), {axis + 1: Run(phase, 1)}, op.Unsqueeze(update, [axis + 1]))

@@ -4,12 +4,11 @@ from ....graph.prover import Prover
 from ....graph.shapes.layout import Run, permutation, slice_runs
 from ....graph.sizes import follows_profile
 from ...rule import Builder, Node, Replacement, Size, Value, rule
-from ..simplify.views import inverse, transposed, with_ones_as
+from ..blocks import COMBINING, inverse, transposed, with_ones_as
 from .indices import columns, ramp
 from .pieces import read, write
 
 Block = dict[int, Run]
-_COMBINING = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
 
 
 @rule("ScatterND", "ScatterElements", phase="simplify")
@@ -37,7 +36,7 @@ def scatter_to_slices(node: Node, op: Builder) -> Replacement:
             update = op.slice(update, axis, -1, -1 - op.upper(run.count), -1)
             lowest = op.minimum(op.maximum(run.start + (run.count - 1) * run.step, 0), base.shape[axis])
             block[axis] = Run(lowest, run.count, -run.step)
-    if reduction := _COMBINING.get(node.attrs.get("reduction", "none")):
+    if reduction := COMBINING.get(node.attrs.get("reduction", "none")):
         if base.dtype == bool:
             reduction = "Or" if reduction in ("Add", "Max") else "And"
         old = base

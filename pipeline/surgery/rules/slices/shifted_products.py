@@ -9,7 +9,7 @@ import numpy as np
 
 from ....graph.shapes.layout import pad_amounts
 from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
-from ..simplify.views import RESHAPING, transposed, with_ones_as, without_ones
+from ..blocks import RESHAPING, transposed, with_ones_as, without_ones
 from .batching import Batcher, Shift, steady
 from .flatten_concats import is_inner
 

@@ -9,7 +9,7 @@ import numpy as np
 from .....graph.shapes.layout import ARITHMETIC, COMPARISONS, UNARY, reduced_axes, shape_taken
 from .....graph.sizes import product
 from ....rule import Decline, Node, Value
-from ..blocks import extreme, is_float
+from ...blocks import extreme, is_float
 from ..sorting import sort_order_along
 from . import indexing
 from .rows import Handler, Rows

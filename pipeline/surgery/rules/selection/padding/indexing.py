@@ -6,7 +6,7 @@ import numpy as np
 
 from .....graph.shapes.layout import ints_in, pad_amounts, sizes_in, slice_runs
 from ....rule import Decline, Node, Size, Value
-from ..blocks import extended, from_start, positions
+from ...blocks import extended, from_start, indexed_axes, positions
 from .rows import Handler, Rows
 
 
@@ -92,14 +92,8 @@ def _gather(node: Node, rows: Rows) -> Value:
     return rows.op.call(node.op, _readable(rows, table, range(axis, axis + 1), indices), safe, axis=axis)
 
 
-def _depth(indices: Value) -> int:
-    if not isinstance(depth := indices.shape[-1], int):
-        raise Decline("the number of indexed axes is not fixed")
-    return depth
-
-
 def _coordinates(rows: Rows, table: Value, indices: Value) -> Value:
-    op, depth = rows.op, _depth(indices)
+    op, depth = rows.op, indexed_axes(indices)
     lengths = op.Concat(*(op.Unsqueeze(rows.real_size(size), [0]) for size in table.shape[:depth]), axis=0)
     return from_start(op, rows.padded(indices), lengths)
 
@@ -109,7 +103,7 @@ def _gather_nd(node: Node, rows: Rows) -> Value:
     if node.attrs.get("batch_dims"):
         raise Decline("the indices are batched")
     safe = rows.filled(indices, 0, stand_in=_coordinates(rows, table, indices))
-    return rows.op.GatherND(_readable(rows, table, range(_depth(indices)), indices), safe)
+    return rows.op.GatherND(_readable(rows, table, range(indexed_axes(indices)), indices), safe)
 
 
 def _scatter(node: Node, rows: Rows) -> Value:
@@ -117,7 +111,7 @@ def _scatter(node: Node, rows: Rows) -> Value:
     op, (data, indices, updates) = rows.op, node.inputs
     if node.op == "ScatterND":
         axis, targets = 0, _coordinates(rows, data, indices)
-        depth = _depth(indices)
+        depth = indexed_axes(indices)
         shape = (*indices.shape[:-1], *data.shape[depth:])
     else:
         axis = node.attrs.get("axis", 0) % data.rank

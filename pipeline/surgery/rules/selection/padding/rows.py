@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ....rule import Builder, Decline, Expr, Node, Size, Value
-from ..blocks import extended, positions
+from ...blocks import extended, positions
 
 Handler = Callable[[Node, "Rows"], "Value | Sequence[Value]"]
 """Builds a node's outputs from padded inputs: padded where they have the count in their shape, and else exact."""

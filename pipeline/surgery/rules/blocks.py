@@ -1,4 +1,4 @@
-"""Small pieces that the rules of this family share."""
+"""Small pieces that rules share."""
 
 from __future__ import annotations
 
@@ -7,9 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ....graph.ir import DType
-from ....graph.sizes import product
-from ...rule import Builder, Size, Value
+from ...graph.ir import DType
+from ...graph.shapes.layout import permutation
+from ...graph.sizes import product
+from ..rule import Builder, Decline, Shape, Size, Value
+
+RESHAPING = ("Reshape", "Squeeze", "Unsqueeze", "Flatten")
+COMBINING = {"add": "Add", "mul": "Mul", "min": "Min", "max": "Max"}
+"""The operator for each `reduction` of a scatter."""
 
 
 def is_float(dtype: DType) -> bool:
@@ -25,7 +30,7 @@ def extreme(dtype: DType, largest: bool) -> Any:
     return np.array(np.iinfo(dtype).max if largest else np.iinfo(dtype).min, dtype)
 
 
-def full(op: Builder, shape: Sequence[Size], value: Any, dtype: Any) -> Value:
+def full(op: Builder, shape: Sequence[Size], value: Any, dtype: Any = None) -> Value:
     return op.Expand(op.constant(value, dtype), list(shape))
 
 
@@ -63,3 +68,43 @@ def starts_of_runs(op: Builder, rows: Value) -> Value:
     place = positions(op, rows.shape[-1])
     before = op.Gather(rows, op.Max(op.Sub(place, 1), 0), axis=-1)
     return op.Or(op.Not(op.Equal(rows, before)), op.Equal(place, 0))
+
+
+def indexed_axes(indices: Value) -> int:
+    if not isinstance(depth := indices.shape[-1], int):
+        raise Decline("the number of indexed axes is not fixed")
+    return depth
+
+
+def without_ones(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def inverse(perm: Sequence[int]) -> list[int]:
+    return sorted(range(len(perm)), key=perm.__getitem__)
+
+
+def transposed(op: Builder, x: Value, perm: Sequence[int]) -> Value:
+    if inner := x.made_by("Transpose"):
+        x, perm = inner.inputs[0], [permutation(inner)[axis] for axis in perm]
+    return x if list(perm) == sorted(perm) else op.Transpose(x, perm=perm)
+
+
+def with_ones_as(op: Builder, x: Value, shape: Sequence[Size]) -> Value:
+    """Adds and drops axes of length 1, which needs no size at run time."""
+    if op.same_shape(x.shape, shape):
+        return x
+    if not op.same_shape(without_ones(x.shape), without_ones(tuple(shape))):
+        return op.reshape(x, shape)
+    dropped, added, axis = [], [], 0
+    for position, size in enumerate(shape):
+        while size != 1 and x.shape[axis] == 1:
+            dropped.append(axis)
+            axis += 1
+        if size == 1 and x.shape[axis : axis + 1] != (1,):
+            added.append(position)
+        else:
+            axis += 1
+    dropped += range(axis, x.rank)
+    x = op.Squeeze(x, dropped) if dropped else x
+    return op.Unsqueeze(x, added) if added else x
