@@ -19,8 +19,7 @@ from .files import Document, rename_repeats
 from .floats import is_floating
 from .ir import Body, DType, Facts, Node, Value, remove_unused, replace_uses
 from .protos import onnx_type
-from .type_check import check_types
-from .validation import InvalidGraph, check_links
+from .validation import InvalidGraph, check_links, check_types
 from .walking import all_bodies, all_tensors
 
 Edit = Callable[[Node, Builder], None]
