@@ -29,17 +29,13 @@ def _awkwardness(sizes: Sizes) -> int:
     return 2 * len(set(sizes.values())) + sum(size % 2 for size in sizes.values())
 
 
-def value_range(spec: TensorSpec) -> tuple[float, float]:
-    return spec.range or ((-1.0, 1.0) if "float" in spec.dtype else (0, 1))
-
-
 def random_feed(profile: Profile, sizes: Mapping[str, int], seed: int = 0) -> Feed:
     generator = np.random.default_rng(seed)
     return {spec.name: _random_values(spec, spec.shape_at(sizes), generator) for spec in profile.inputs}
 
 
 def _random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
-    low, high = value_range(spec)
+    low, high = spec.range or ((-1.0, 1.0) if "float" in spec.dtype else (0, 1))
     if "float" not in spec.dtype:
         return np.asarray(generator.integers(int(low), int(high), shape, dtype=np.dtype(spec.dtype), endpoint=True))
     values = np.asarray(generator.random(shape, dtype=np.float32))

@@ -13,12 +13,8 @@ from . import facts
 from .result import Result
 
 
-def worst_exit_code(results: Sequence[Result]) -> int:
-    return max(result.exit_code for result in results)
-
-
 def render_json(results: Sequence[Result]) -> str:
-    document = {"format": 1, "command": results[0].command, "exit_code": worst_exit_code(results)}
+    document = {"format": 1, "command": results[0].command, "exit_code": max(r.exit_code for r in results)}
     return json.dumps(document | {"models": [_model(result) for result in results]}, indent=1)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -63,7 +62,3 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
 def _text(text: str) -> str:
     flat = " ".join(facts.printable(facts.without_traceback(text)).split())
     return re.sub(r"[\\`*_\[\]|~]", r"\\\g<0>", flat.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
-
-
-def is_running() -> bool:
-    return os.environ.get("GITHUB_ACTIONS") == "true"

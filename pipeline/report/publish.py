@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from .documents import render_json, render_junit
 from .facts import printable
 from .live import is_terminal, showing_progress
 from .result import Command, Result
-from .terminal import render_diagnostic, render_summary, render_traceback
+from .terminal import render_diagnostic, render_summary
 
 _MOST_WARNINGS = 20
 
@@ -71,7 +72,7 @@ class Publisher:
                 self.fail(result.error)
         if self.junit:
             self.junit.write_bytes(render_junit(results))
-        if github.is_running():
+        if os.environ.get("GITHUB_ACTIONS") == "true":
             _tell_github(results)
         if self.json:
             print(render_json(results))
@@ -89,7 +90,7 @@ class Publisher:
 
     def fail(self, error: Pth2trtError) -> None:
         if self.verbose:
-            print(render_traceback(error), file=sys.stderr)
+            print("".join(traceback.format_exception(error)), file=sys.stderr)
         _print(error.diagnostics, "error")
 
 

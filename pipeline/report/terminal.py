@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import traceback
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -34,10 +33,6 @@ def render_diagnostic(diagnostic: Diagnostic, level: str, colour: bool = False) 
         if remark := facts.without_traceback(remark):
             lines.append(f"{margin} = {kind}: " + remark.replace("\n", f"\n{margin} |       "))
     return "\n".join([f"{_painted(level, level, colour)}: {facts.printable(first)}", *map(facts.printable, lines)])
-
-
-def render_traceback(error: BaseException) -> str:
-    return "".join(traceback.format_exception(error))
 
 
 def render_summary(result: Result, colour: bool = False) -> str:

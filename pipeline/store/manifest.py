@@ -245,7 +245,7 @@ def read_manifest(path: Path) -> Manifest:
     return manifest
 
 
-def manifest_in(folder: Path) -> Path:
+def open_folder(folder: Path) -> Manifest:
     found = sorted(folder.glob("*" + SUFFIX))
     if not found:
         problem = f"{folder} is not an output folder of pth2trt: it holds no <name>{SUFFIX}"
@@ -253,8 +253,4 @@ def manifest_in(folder: Path) -> Path:
     if len(found) > 1:
         problem = f"{folder} holds several models: {', '.join(path.name for path in found)}"
         raise InputError(Diagnostic(problem, help="give each model an output folder of its own"))
-    return found[0]
-
-
-def open_folder(folder: Path) -> Manifest:
-    return read_manifest(manifest_in(folder))
+    return read_manifest(found[0])

@@ -15,7 +15,7 @@ Scope = ChainMap[OnnxExpr, Any]
 
 def assemble(outputs: Sequence[OnnxExpr], like: ir.Model) -> ir.Model:
     """A model with the inputs and opsets of `like`."""
-    inputs = [_copy_of(value) for value in like.graph.inputs]
+    inputs = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in like.graph.inputs]
     scope: Scope = ChainMap()
     for expr in sorted(reachable(outputs), key=lambda expr: expr.serial):
         if expr.kind == "input":
@@ -33,10 +33,6 @@ def assemble(outputs: Sequence[OnnxExpr], like: ir.Model) -> ir.Model:
         name=like.graph.name,
     )
     return ir.Model(graph, ir_version=like.ir_version, producer_name=like.producer_name)
-
-
-def _copy_of(value: ir.Value) -> ir.Value:
-    return ir.Value(name=value.name, type=value.type, shape=value.shape)
 
 
 def _sides(choice: OnnxExpr) -> tuple[list[OnnxExpr], list[OnnxExpr]]:

@@ -20,7 +20,8 @@ class Pair:
         if is_complex(other):
             return Pair(self.re + paired(other).re, self.im + paired(other).im)
         re = self.re + other
-        return Pair(re, (self.im.to(re.dtype).expand_as(re) if torch.is_tensor(self.im) else _filled(re, self.im)))
+        im = self.im.to(re.dtype).expand_as(re) if torch.is_tensor(self.im) else torch.full_like(re, self.im)
+        return Pair(re, im)
 
     def __neg__(self) -> Pair:
         return Pair(-self.re, -self.im)
@@ -114,10 +115,6 @@ def power(base: Any, exponent: Any) -> Pair:
         result: Pair = (z.log() * exponent).exp()
         return result
     return (paired(exponent) * complex(math.log(abs(base)), math.atan2(base.imag, base.real))).exp()
-
-
-def _filled(like: Any, value: float) -> Any:
-    return torch.full_like(like, value)
 
 
 def _times(part: Any, factor: Any) -> Any:
