@@ -54,9 +54,9 @@ class OutputFolder:
                 lock.release()
 
     def locate(self, file: str) -> Path:
-        """The newest copy of a file: this command's own, if it has made one."""
+        """The newest copy of a file: this command's own, if it has made one. In a read-only folder it has not."""
         staged = self.staging / file
-        return staged if staged.exists() else self.path / file
+        return staged if self.writable and staged.exists() else self.path / file
 
     def staged(self) -> set[str]:
         return {path.name for path in self.staging.iterdir() if path.is_file()}

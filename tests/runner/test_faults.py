@@ -125,6 +125,15 @@ def test_a_read_only_folder_can_be_verified_and_not_built(repo, private_mounts):
     assert done.stdout.split() == ["0", "2"] and "Read-only" in done.stderr
 
 
+def test_a_read_only_folder_is_not_judged_by_what_a_killed_run_left_in_staging(repo, private_mounts):
+    staging = repo.path / "build" / "model" / ".pth2trt" / "staging"
+    staging.mkdir()
+    (staging / "model.onnx").write_bytes(b"cut short")
+    script = f"mount --bind build build && mount -o remount,bind,ro build && {' '.join(PROGRAM)} verify build/model -q"
+    done = repo.run("-c", script, program=[*private_mounts, "sh"])
+    assert done.returncode == 0, done.stderr
+
+
 def test_a_real_disk_fills_up(repo, private_mounts):
     (repo.path / "disk").mkdir()
     script = f"""
