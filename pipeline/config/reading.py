@@ -84,7 +84,7 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
     raw = {key: value for key, value in document.value.items() if key != "$schema"}
     declared = [str(name) for name in raw["dims"]] if isinstance(raw.get("dims"), dict) else []
     context = {"dims": declared[:64]}
-    mistakes, file = list(document.mistakes), None
+    mistakes, file = list(dict.fromkeys(document.mistakes)), None  # each alias repeats those of its anchor
     try:
         file = ConfigFile.model_validate(raw, context=context)
         profile = make_profile(file.inputs, file.dims)

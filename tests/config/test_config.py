@@ -209,3 +209,11 @@ def test_reading_a_config_imports_no_numerical_library(tmp_path):
     code = "import sys, pth2trt.pipeline.config.files as f, pth2trt.pipeline.config as c; c.load_config('model.yaml')"
     code += "; sys.exit(bool({'numpy', 'torch', 'onnx'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_a_repeated_key_is_told_once_however_many_aliases_share_it(tmp_path):
+    path = tmp_path / "net.yaml"
+    path.write_text("model: net.py:Net\ninputs:\n  x: &same {shape: [1], shape: [2]}\n  y: *same\n")
+    with pytest.raises(InputError) as caught:
+        load_config(path)
+    assert [mistake.where.line for mistake in caught.value.diagnostics] == [3]
