@@ -28,11 +28,10 @@ from .graph.arrays import Feed
 
 
 def check_engine(
-    engine: Path, graph: Path, precision: Precision, references: Path, runtime: Runtime | dict[str, Any], config: Config
+    engine: Path, graph: Path, precision: Precision, references: Path, needs: Runtime, config: Config
 ) -> Check:
     """`graph` is the one that the engine was built from. Not run where this machine cannot load the engine."""
     settings = config.build
-    needs = runtime if isinstance(runtime, Runtime) else Runtime.from_json(runtime)
     try:
         _, context = open_engine(engine, needs, settings, config.folder)
         trt.bind_polygraphy(trt.load_backend(needs.backend))

@@ -13,6 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import Diagnostic, MachineError
+from ..store.versions import package_version
 from .gpu import find_gpu, pip_cuda_runtimes, why_no_gpu
 
 if TYPE_CHECKING:
@@ -58,12 +59,7 @@ def _installed(backend: BackendName) -> BackendName:
 
 def installed_version(backend: BackendName) -> str:
     """Read from the package's metadata where it has any, which spares loading the library."""
-    from importlib import metadata
-
-    try:
-        return metadata.version(_MODULES[backend])
-    except metadata.PackageNotFoundError:
-        return str(_import(backend).__version__)
+    return package_version(_MODULES[backend]) or str(_import(backend).__version__)
 
 
 def backend_identity(settings: BuildSettings) -> dict[str, str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..config import Precision
-from ..errors import ConversionError
+from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Builder, Context
 from ..graph.ir import Body, Node
 from ..graph.passes import make_names_unique
@@ -42,7 +42,8 @@ def raise_opset(graph: Body, precision: Precision) -> None:
     old, new = graph.opset, max(graph.opset, _OPSETS[precision])
     for node in graph.walk():
         if old < _REDEFINED_IN.get(node.op, 0) <= new:
-            raise ConversionError(f"{precision} needs opset {new}, and its {node.op} cannot be raised from {old}")
+            problem = f"{precision} needs opset {new}, and this {node.op} cannot be raised from {old}"
+            raise ConversionError(Diagnostic(problem, node.source, help=f"set `export.opset: {new}`"))
         if node.op == "GridSample" and "mode" in node.attrs and old < 20 <= new:
             node.attrs["mode"] = node.attrs["mode"].removeprefix("bi")
     for body in all_bodies(graph):

@@ -202,7 +202,7 @@ def _promote(job: Job, before: Manifest, result: Result) -> None:
     }
     kept = {name: record for name, record in job.manifest.stages.items() if name not in given_up}
     job.manifest = manifest = replace(job.manifest, stages=kept)
-    stale = [manifest.engine_file(p) for p in manifest.precisions("build") if p not in manifest.engine_precisions]
+    stale = [manifest.file_of("build", p) for p in manifest.precisions("build") if p not in manifest.engine_precisions]
     if stale:
         problem = f"stale, from an earlier state of the model: {', '.join(stale)}"
         job.warnings.append(Diagnostic(problem, help="build at that precision again, or delete the file"))

@@ -73,13 +73,11 @@ def _passed_in_failed_run(job: Job) -> dict[str, Record]:
 
 def _comes_with_folder(job: Job, stage: Stage) -> bool:
     """Whether the stage is taken as it is, there being no model. Refuses where it would need one."""
-    record = job.manifest.current.get(stage.name)
     # An engine depends on this machine, so it goes by its key.
-    if record and not record.failed and not isinstance(stage, Build):
-        is_usable = stage.needs_model or _all_intact(job, record, job.output.path)
-        if is_usable:
-            _accept(job, stage, record)
-            return True
+    record = None if isinstance(stage, Build) else job.manifest.current.get(stage.name)
+    if record and not record.failed and (stage.needs_model or _all_intact(job, record, job.output.path)):
+        _accept(job, stage, record)
+        return True
     if not stage.needs_model:
         _require_intact(job, stage.files_taken(job.manifest))
         return False

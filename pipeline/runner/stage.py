@@ -15,12 +15,13 @@ from ..checks.check import Check, CheckName
 from ..config import Config, Precision
 from ..config.files import data_files, model_files
 from ..engine import trt
+from ..engine.target import Runtime
 from ..errors import Diagnostic
 from ..report.result import Command
 from ..store.digests import value_digest
 from ..store.manifest import Key, Manifest, StageKind, stage_name
 from ..store.settings import stated_values, without_absolute_paths
-from ..store.versions import installed_version, own_version
+from ..store.versions import own_version, package_version
 from .worker import Role
 
 EXPORTER = Role("the export", ("runner.outcome", "export", "capture.loading", "capture.exporters.modules"))
@@ -51,6 +52,7 @@ class Stage(ABC):
     precision: Precision | None = None
 
     kind: ClassVar[StageKind]
+    follows: ClassVar[StageKind | None]
     worker: ClassVar[Role]
     check_name: ClassVar[CheckName]
     """The check that fails when the stage's file is missing, stale or damaged."""
@@ -74,12 +76,12 @@ class Stage(ABC):
         """Whether the output folder alone is too little to make it from."""
         return True
 
-    @abstractmethod
     def takes(self, manifest: Manifest) -> str:
         """The graph that it starts from, if any."""
+        return manifest.file_of(self.follows, self.precision) if self.follows else ""
 
-    @abstractmethod
-    def makes(self, manifest: Manifest) -> str: ...
+    def makes(self, manifest: Manifest) -> str:
+        return manifest.file_of(self.kind, self.precision)
 
     @abstractmethod
     def settings(self, config: Config) -> dict[str, Any]:
@@ -101,7 +103,7 @@ class Stage(ABC):
         return None
 
     def tools(self, config: Config) -> dict[str, str]:
-        return {"pth2trt": own_version(), **{library: installed_version(library) for library in self.libraries}}
+        return {"pth2trt": own_version(), **{name: package_version(name) or "none" for name in self.libraries}}
 
     def files_taken(self, manifest: Manifest) -> list[str]:
         graph = self.takes(manifest)
@@ -122,14 +124,8 @@ class Export(Stage):
     module: Any = field(default=None, compare=False)
     """A live `nn.Module`, in place of the config's model. It is exported in the caller's own process."""
 
-    kind, worker, check_name = "export", EXPORTER, "export"
+    kind, follows, worker, check_name = "export", None, EXPORTER, "export"
     libraries = ("torch", "onnxscript", "onnx-ir", "onnx", "onnxruntime", "numpy")
-
-    def takes(self, manifest: Manifest) -> str:
-        return ""
-
-    def makes(self, manifest: Manifest) -> str:
-        return manifest.exported_file
 
     def settings(self, config: Config) -> dict[str, Any]:
         return {
@@ -164,14 +160,8 @@ class Export(Stage):
 
 @dataclass(frozen=True)
 class Fix(Stage):
-    kind, worker, check_name = "fix", GRAPH_EDITOR, "fix"
+    kind, follows, worker, check_name = "fix", "export", GRAPH_EDITOR, "fix"
     libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
-
-    def takes(self, manifest: Manifest) -> str:
-        return manifest.exported_file
-
-    def makes(self, manifest: Manifest) -> str:
-        return manifest.fixed_file
 
     def settings(self, config: Config) -> dict[str, Any]:
         return {"fix": stated_values(config.fix)}
@@ -191,18 +181,12 @@ class Fix(Stage):
 class WritePrecision(Stage):
     precision: Precision = field()
 
-    kind, worker, check_name = "precision", GRAPH_EDITOR, "precision"
+    kind, follows, worker, check_name = "precision", "fix", GRAPH_EDITOR, "precision"
     libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
 
     @property
     def needs_model(self) -> bool:
         return self.precision not in ("fp32", "fp16")
-
-    def takes(self, manifest: Manifest) -> str:
-        return manifest.fixed_file
-
-    def makes(self, manifest: Manifest) -> str:
-        return manifest.graph_file(self.precision)
 
     def settings(self, config: Config) -> dict[str, Any]:
         if self.precision == "fp32":
@@ -231,18 +215,12 @@ class WritePrecision(Stage):
 class Build(Stage):
     precision: Precision = field()
 
-    kind, worker, check_name = "build", BUILDER, "engine"
+    kind, follows, worker, check_name = "build", "precision", BUILDER, "engine"
     libraries = ("polygraphy",)
 
     @property
     def needs_model(self) -> bool:
         return False
-
-    def takes(self, manifest: Manifest) -> str:
-        return manifest.graph_file(self.precision)
-
-    def makes(self, manifest: Manifest) -> str:
-        return manifest.engine_file(self.precision)
 
     def settings(self, config: Config) -> dict[str, Any]:
         return {"build": without_absolute_paths(stated_values(config.build))}
@@ -268,7 +246,7 @@ class Build(Stage):
 
         return check_profile(files.taken, self.precision, config.profile, config.build, files.references, config.folder)
 
-    def check_engine(self, config: Config, files: Files, runtime: dict[str, Any]) -> Check:
+    def check_engine(self, config: Config, files: Files, runtime: Runtime) -> Check:
         from ..verify import check_engine
 
         return check_engine(files.made, files.taken, self.precision, files.references, runtime, config)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ..checks.check import Check, CheckName
 from ..engine.gpu import find_gpu, why_no_gpu
+from ..engine.target import Runtime
 from ..errors import Diagnostic, MachineError
 from ..store.digests import file_digest, value_digest
 from ..store.manifest import Record
@@ -84,7 +85,7 @@ def _files_of(job: Job, stage: Stage) -> Files:
 
 
 def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
-    manifest = job.manifest
+    manifest, artifacts = job.manifest, job.manifest.artifacts
     if isinstance(stage, Build):
         backends = {
             precision: manifest.built(precision).runtime["backend"] for precision in manifest.precisions("build")
@@ -95,16 +96,14 @@ def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
         config = replace(job.config, build=job.config.build.model_copy(update={"backend": backends[stage.precision]}))
         yield job.call(stage, BUILDER, recheck, stage.check, config, _files_of(job, stage))
         yield _check_engine(job, stage)
-    elif (
-        isinstance(stage, Fix) and manifest.artifacts[manifest.exported_file] == manifest.artifacts[manifest.fixed_file]
-    ):
+    elif isinstance(stage, Fix) and artifacts[stage.takes(manifest)] == artifacts[stage.makes(manifest)]:
         yield replace(job.checks["export", "fp32"], name="fix")
     else:
         yield job.call(stage, GRAPH_EDITOR, recheck, stage.check, job.config, _files_of(job, stage))
 
 
 def _check_engine(job: Job, stage: Build) -> Check:
-    runtime = job.manifest.built(stage.precision).runtime
+    runtime = Runtime.from_json(job.manifest.built(stage.precision).runtime)
     check = job.call(stage, BUILDER, recheck, stage.check_engine, job.config, _files_of(job, stage), runtime)
     assert check
     if check.status != "passed":

@@ -21,6 +21,7 @@ FORMAT = 1
 SUFFIX = ".manifest.json"
 
 StageKind = Literal["export", "fix", "precision", "build"]
+_ENDINGS = {"export": ".onnx", "fix": ".fixed.onnx", "precision": ".{}.onnx", "build": ".{}.engine"}
 
 
 @dataclass(frozen=True)
@@ -99,26 +100,16 @@ class Manifest:
         return self.name + SUFFIX
 
     @property
-    def exported_file(self) -> str:
-        return f"{self.name}.onnx"
-
-    @property
     def references_file(self) -> str:
         return f"{self.name}.references.npz"
-
-    @property
-    def fixed_file(self) -> str:
-        return f"{self.name}.fixed.onnx"
 
     @property
     def report_file(self) -> str:
         return f"{self.name}.report.html"
 
-    def graph_file(self, precision: str) -> str:
-        return f"{self.name}.{precision}.onnx"
-
-    def engine_file(self, precision: str) -> str:
-        return f"{self.name}.{precision}.engine"
+    def file_of(self, kind: StageKind, precision: str | None = None) -> str:
+        """The graph or the engine that a stage makes."""
+        return self.name + _ENDINGS[kind].format(precision)
 
     @property
     def profile(self) -> Profile:
@@ -163,7 +154,7 @@ class Manifest:
 
     def built(self, precision: Precision) -> StoredEngine:
         details = self.stages[stage_name("build", precision)].details
-        file = self.engine_file(precision)
+        file = self.file_of("build", precision)
         return StoredEngine(precision, file, details["runtime"], details["dtypes"], details.get("shape_inputs", []))
 
     def engine(self, folder: Path, precision: str | None = None) -> StoredEngine:
@@ -176,7 +167,7 @@ class Manifest:
         if chosen is None:
             remedy = f"run `pth2trt build {folder}{f' --precision {precision}' if precision else ''}`"
             raise InputError(Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}engine", help=remedy))
-        path = folder / self.engine_file(chosen)
+        path = folder / self.file_of("build", chosen)
         if chosen not in self.engine_precisions:
             problem = "is stale: the model has been exported again since it was built"
         elif not path.is_file():
@@ -194,7 +185,8 @@ class Manifest:
         current, stored = self.current, asdict(self)
         stale = {file for stage, record in self.stages.items() if stage not in current for file in record.artifacts}
         engines = {
-            p: {"file": self.engine_file(p), **current[stage_name("build", p)].details} for p in self.engine_precisions
+            p: {"file": self.file_of("build", p), **current[stage_name("build", p)].details}
+            for p in self.engine_precisions
         }
         return {
             "format": FORMAT,

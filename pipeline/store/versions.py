@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -11,17 +12,15 @@ from .digests import file_digest, value_digest
 
 
 @cache
-def installed_version(distribution: str) -> str:
+def package_version(distribution: str) -> str | None:
     for name in (distribution, f"{distribution}-gpu"):
-        try:
+        with suppress(metadata.PackageNotFoundError):
             return metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return "none"
+    return None
 
 
 @cache
 def own_version() -> str:
     """With a digest of the code, since an install from git changes without changing its version."""
     files = sorted(OWN_CODE.rglob("*.py"), key=Path.as_posix)
-    return f"{installed_version('pth2trt')}+{value_digest([file_digest(file) for file in files])[:12]}"
+    return f"{package_version('pth2trt') or 'none'}+{value_digest([file_digest(file) for file in files])[:12]}"

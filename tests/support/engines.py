@@ -65,8 +65,8 @@ class Case:
         folder, outputs = self.graph.parent, [_spec(value, None) for value in onnx.load(self.graph).graph.output]
         manifest = Manifest(name, self.profile.inputs, self.profile.dims, {"build": settings})
         details = plain(self.build(**settings))
-        self.engine = self.engine.rename(folder / manifest.engine_file("fp32"))
-        self.graph = self.graph.rename(folder / manifest.graph_file("fp32"))
+        self.engine = self.engine.rename(folder / manifest.file_of("build", "fp32"))
+        self.graph = self.graph.rename(folder / manifest.file_of("precision", "fp32"))
         self.references = self.references.rename(folder / manifest.references_file)
         exported = {"outputs": plain(outputs), "structure": structure or {"tensor": outputs[0].name}}
         built = {self.engine.name: Artifact(file_digest(self.engine), self.engine.stat().st_size)}

@@ -159,7 +159,7 @@ def _warnings(best: WeightSet, rivals: list[WeightSet], config: Config) -> Itera
 
 
 def _count(items: Sequence[str], noun: str) -> str:
-    return f"{len(items)} {noun}{'s' * (len(items) != 1)}"
+    return f"1 {noun}" if len(items) == 1 else f"{len(items)} {noun}s"
 
 
 def _listed(items: Sequence[str]) -> tuple[str, ...]:

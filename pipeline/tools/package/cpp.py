@@ -104,7 +104,7 @@ def _comparisons(engine: Deliverable, outputs: dict[str, TensorSpec]) -> Iterato
 
     verify = VerifySettings.model_validate(engine.manifest.settings.get("verify", {}))
     standard = "fp16" if engine.settings.tf32 and engine.precision == "fp32" else engine.precision
-    graph = engine.folder / engine.manifest.graph_file(engine.precision)
+    graph = engine.folder / engine.manifest.file_of("precision", engine.precision)
     unordered = OutputJudge.for_graph(graph, standard, verify).criteria.selected
     for field, spec in outputs.items():
         limits = levels(standard, verify, spec.name)

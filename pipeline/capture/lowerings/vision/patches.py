@@ -157,7 +157,7 @@ PATCHES = Lowering(
     """Keeps the sizes of `unfold`, `fold` and `Tensor.unfold` dynamic.
 
 The exporter takes only constant kernels and batched inputs, and compares sizes while tracing. Unfolding becomes a
-Gather for each axis. Folding, which TensorRT lacks, has each pixel gather and sum the taps that fall on it.""",
+Gather for each axis. Folding, which TensorRT lacks, has each pixel gather and sum the elements that fall on it.""",
     calls={
         F.unfold: when_exporting(unfold),
         F.fold: when_exporting(fold),

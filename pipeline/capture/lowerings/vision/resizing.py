@@ -158,7 +158,7 @@ INTERPOLATE = Lowering(
     """Resizes as PyTorch does at every size, where ONNX's Resize would not.
 
 Resize stays for linear and cubic resizing to a size, and for scale factors that are whole numbers or powers of two.
-The rest becomes, for each axis, a Gather of every output's taps and their weighted sum:
+The rest becomes, for each axis, a Gather of every output's neighbours and their weighted sum:
 
 - other scale factors, also those computed from shapes, since ONNX would find the output size in float32;
 - nearest resizing by an uneven ratio, where runtimes round a coordinate to different pixels;
