@@ -129,7 +129,7 @@ def test_the_choice_of_backend(monkeypatch, installed, has_gpu, wanted, chosen):
     monkeypatch.setattr(trt, "find_gpu", lambda: Gpu("Orin", "8.7", 1 << 33, "12.6") if has_gpu else None)
     if chosen in trt.TITLES:
         identity = trt.backend_identity(BuildSettings(backend=wanted))
-        assert identity["backend"] == chosen
+        assert identity[chosen] == "1.2.3"
         assert ("Orin" in identity.get("gpu", "")) == (chosen == "tensorrt")
     else:
         with pytest.raises(MachineError, match=chosen):

@@ -7,7 +7,7 @@ import pytest
 HASH_AND_PROMOTE = """
 import sys
 from pathlib import Path
-from pth2trt.pipeline.artifacts import OutputFolder
+from pth2trt.pipeline.store.output_folder import OutputFolder
 
 output = OutputFolder(Path(sys.argv[1]), "model")
 with output.locked(print):
