@@ -11,13 +11,13 @@ from pathlib import Path
 
 import torch
 
-from ...checks.compare import compare_outputs
 from ...config import Config
 from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
 from ...store.structure import Structure
 from ..evidence.first_call import first_answer
-from ..evidence.probing import ModelRaised, Probe, ProbeSet
+from ..evidence.memory import refuse_memory
+from ..evidence.probing import ProbeSet
 from ..evidence.weak_evidence import weak_evidence
 from ..lowering import Lowering
 from ..lowerings import LOWERINGS
@@ -37,7 +37,7 @@ def capture_module(
         if wrapped.state.settles_on_first_call:
             probes.at(config.profile.corner("opt"))
         example = first_answer(probes, config)
-        _refuse_memory(wrapped, example)
+        refuse_memory(wrapped, probes, example)
         captured = Exporters(wrapped, probes, example, _lowerings(config), graph, scratch).capture()
         if isinstance(module, SavedProgram) and captured.rejected:
             message = "the saved program was exported for other sizes than the config declares"
@@ -55,26 +55,6 @@ def _lowerings(config: Config) -> list[Lowering]:
         if not isinstance(own[-1], Lowering):
             raise InputError(Diagnostic(f"{name} is a {type(own[-1]).__name__}, not a pth2trt.Lowering", where))
     return [lowering for lowering in (*own, *LOWERINGS) if lowering.name not in config.fix.disable]
-
-
-def _refuse_memory(wrapped: WrappedModel, example: Probe) -> None:
-    """A cache is harmless. State that changes the next call's result is not, since an engine keeps none."""
-    if not wrapped.changed_itself:
-        return
-    try:
-        wrapped.run(example.inputs, keep_state=True)
-        changed = wrapped.state.changes()
-        remembers = compare_outputs(wrapped.run(example.inputs), example.outputs).problem
-    except ModelRaised:
-        return
-    if remembers:
-        raise ConversionError(
-            Diagnostic(
-                f"the model keeps state between calls ({', '.join(changed[:5])}), and an engine keeps none",
-                wrapped.line_that_sets(changed),
-                help="pass the state in as an input and return it as an output",
-            )
-        )
 
 
 @contextmanager
