@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, FiniteFloat, ValidationInfo, field_validator, model_validator
 
 from .base import Section
-from .profile import Dim, evaluate, names_in
+from .profile import Dim, Kind, TensorSpec, evaluate, names_in
 
 MAX_ELEMENTS = 2**31
 """Of one input at its largest."""
@@ -26,8 +26,8 @@ DTYPE_ALIASES = {
     "u8": "uint8",
     "boolean": "bool",
 }
-_INTEGER_BOUNDS = {f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)}
-_INTEGER_BOUNDS |= {"uint8": (0, 255), "bool": (0, 1)}
+INTEGER_BOUNDS = {f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64)}
+INTEGER_BOUNDS |= {"uint8": (0, 255), "bool": (0, 1)}
 _FLOAT_BOUNDS = {"float16": (-65504.0, 65504.0)}
 
 
@@ -77,6 +77,10 @@ class InputSettings(Section):
     """The element type. PyTorch's `float`, `half`, `double` and `long` are understood too."""
     range: tuple[int | FiniteFloat, int | FiniteFloat] | None = None
     """Bounds of the random probe values: `[-1, 1]` for floats by default, and `[0, 1]` for integers and booleans."""
+    kind: Kind | None = None
+    """`mask` where ones mark real positions, `padding` where they mark padding. By default the name decides."""
+    length_of: Annotated[int | str, BeforeValidator(_size)] | None = None
+    """The size, such as `frames`, that this input holds lengths along: from 1 to that size, with one row full."""
 
     @model_validator(mode="before")
     @classmethod
@@ -105,12 +109,34 @@ class InputSettings(Section):
             return value
         if value[0] > value[1]:
             raise ValueError("must give the lower bound first")
-        lowest, highest = _INTEGER_BOUNDS.get(dtype) or _FLOAT_BOUNDS.get(dtype, (-1e38, 1e38))
+        lowest, highest = INTEGER_BOUNDS.get(dtype) or _FLOAT_BOUNDS.get(dtype, (-1e38, 1e38))
         if value[0] < lowest or value[1] > highest:
             raise ValueError(f"must lie within [{lowest}, {highest}] for {dtype}")
-        if dtype in _INTEGER_BOUNDS and any(bound != int(bound) for bound in value):
+        if dtype in INTEGER_BOUNDS and any(bound != int(bound) for bound in value):
             raise ValueError(f"must be whole numbers for {dtype}")
         return value
+
+    @field_validator("kind")
+    @classmethod
+    def _can_be_a_mask(cls, value: Kind | None, info: ValidationInfo) -> Kind | None:
+        if value in ("mask", "padding") and info.data.get("shape") == ():
+            raise ValueError(f"is `{value}`, which needs an axis to pad, and this input is a scalar")
+        if value in ("mask", "padding") and (bounds := info.data.get("range")) not in (None, (0, 1)):
+            raise ValueError(f"is `{value}`, which holds zeros and ones, so `range` cannot be {list(bounds)}")
+        return value
+
+    @field_validator("length_of")
+    @classmethod
+    def _can_be_lengths(cls, value: int | str | None, info: ValidationInfo) -> int | str | None:
+        if value is not None and "int" not in (dtype := info.data.get("dtype", "int64")):
+            raise ValueError(f"needs an input of whole numbers, and this one is {dtype}: add `dtype: int64`")
+        if value is not None and info.data.get("kind") in ("mask", "padding"):
+            raise ValueError("cannot go with `kind`: an input holds either a mask or lengths")
+        return value
+
+    def as_spec(self, name: str) -> TensorSpec:
+        length_of = None if self.length_of is None else str(self.length_of)
+        return TensorSpec(name, self.shape, self.dtype, self.range, self.kind, length_of)
 
 
 class DimSettings(Section):

@@ -2,54 +2,23 @@
 
 from __future__ import annotations
 
-import ast
+import itertools
 import math
-import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
-Sizes = dict[str, int]
+from .expressions import evaluate as evaluate
+from .expressions import holds, names_of, parse_constraint
+from .expressions import names_in as names_in
+from .region import Region
+from .region import Sizes as Sizes
+
 Corner = Literal["min", "opt", "max"]
 CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
-
-_OPERATORS: dict[type[ast.operator], Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.FloorDiv: operator.floordiv,
-}
-
-
-@lru_cache(maxsize=1024)
-def _parse(expression: str) -> ast.expr:
-    try:
-        tree = ast.parse(expression.strip(), mode="eval").body
-    except (SyntaxError, RecursionError, MemoryError):
-        raise ValueError(f"{expression!r} is not a size") from None
-    for node in ast.walk(tree):
-        whole_number = isinstance(node, ast.Constant) and type(node.value) is int
-        if not (whole_number or isinstance(node, (ast.BinOp, ast.Name, ast.Load, *_OPERATORS))):
-            raise ValueError(f"{expression!r} is not a size: use names, whole numbers and + - * /")
-    return tree
-
-
-def names_in(size: int | str) -> set[str]:
-    """The dimensions that a size depends on. Raises ValueError when it is not a size."""
-    return set() if isinstance(size, int) else {n.id for n in ast.walk(_parse(size)) if isinstance(n, ast.Name)}
-
-
-def evaluate(size: int | str, sizes: Mapping[str, Any]) -> Any:
-    """The value of `3`, `height` or `height/8`. Division rounds down. Works on ints, arrays and symbols."""
-
-    def value(node: ast.expr) -> Any:
-        if isinstance(node, ast.BinOp):
-            return _OPERATORS[type(node.op)](value(node.left), value(node.right))
-        return sizes[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node)
-
-    return size if isinstance(size, int) else value(_parse(size))
+MaskKind = Literal["mask", "padding"]
+Kind = Literal["mask", "padding", "values"]
 
 
 def describe(sizes: Mapping[str, int]) -> str:
@@ -70,6 +39,13 @@ class Dim:
         return range(self.min, self.max + 1, self.step)
 
 
+def values_at_corners(size: int | str, dims: Mapping[str, Dim]) -> list[int]:
+    """Among them are its least and its greatest. A size such as `total-past` is not least where its terms are."""
+    names = sorted(names_in(size))
+    corners = itertools.product(*((dims[name].min, dims[name].max) for name in names))
+    return [int(evaluate(size, dict(zip(names, corner, strict=True)))) for corner in corners]
+
+
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output of the engine. A string in the shape is a dimension's name or an expression of names."""
@@ -80,6 +56,24 @@ class TensorSpec:
     """A NumPy name."""
     range: tuple[int | float, int | float] | None = None
     """Bounds of the random probe values, for an input. Whole numbers stay so in the manifest, or its digests change."""
+    kind: Kind | None = None
+    """As the config states it. `mask_kind` also goes by the name."""
+    length_of: str | None = None
+    """The size that the values are lengths along: each is from 1 to that size, and one is the whole of it."""
+
+    @property
+    def mask_kind(self) -> MaskKind | None:
+        """`mask` where ones mark the real positions, `padding` where they mark the others, and None for no mask."""
+        if self.kind or self.length_of:
+            return None if self.kind == "values" else self.kind
+        is_zero_or_one = tuple(self.range) == (0, 1) if self.range else "float" not in self.dtype
+        if not (self.shape and is_zero_or_one and "mask" in self.name.lower()):
+            return None
+        return "padding" if "pad" in self.name.lower() else "mask"
+
+    def stored(self) -> dict[str, Any]:
+        """As the manifest holds it. A meaning that is not stated is left out, so that it changes no digest."""
+        return {key: value for key, value in asdict(self).items() if value or key not in ("kind", "length_of")}
 
     def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(int(evaluate(size, sizes)) for size in self.shape)
@@ -91,12 +85,53 @@ class Profile:
 
     inputs: tuple[TensorSpec, ...]
     dims: dict[str, Dim] = field(default_factory=dict)
+    constraints: tuple[str, ...] = ()
+    """Sizes that break one are not declared. `opt` meets them all."""
 
-    @property
+    @cached_property
+    def region(self) -> Region:
+        named = {name for constraint in self.constraints for name in names_of(parse_constraint(constraint))}
+        return Region(self.constraints, {name: dim.sizes for name, dim in self.dims.items() if name in named})
+
+    @cached_property
     def size_count(self) -> int:
-        return math.prod(len(dim.sizes) for dim in self.dims.values())
+        free = math.prod(len(dim.sizes) for name, dim in self.dims.items() if name not in self.region.ranges)
+        return free * int(self.region.count()) if self.constraints else free
+
+    def stored(self) -> dict[str, Any]:
+        """As the manifest holds it, and as it is hashed."""
+        dims = {name: asdict(dim) for name, dim in self.dims.items()}
+        constraints = {"constraints": list(self.constraints)} if self.constraints else {}
+        return {"inputs": [spec.stored() for spec in self.inputs], "dims": dims, **constraints}
+
+    def allows(self, sizes: Mapping[str, int]) -> bool:
+        """Whether sizes from the ranges of `dims` meet every constraint."""
+        return bool(self.region.allows(sizes))
+
+    def broken_by(self, sizes: Mapping[str, int]) -> str | None:
+        """The first constraint that these sizes break."""
+        return next((constraint for constraint in self.constraints if not holds(constraint, sizes)), None)
+
+    def nearest_allowed(self, sizes: Mapping[str, int]) -> Sizes:
+        """The same sizes if they are allowed, and else sizes near them on the border of the constraints."""
+        opt = self._bounds("opt")
+        return self.region.nearest(dict(sizes), opt) or opt
 
     def corner(self, corner: Corner) -> Sizes:
+        """Every dimension at that bound, or as near as the constraints allow."""
+        return self.nearest_allowed(self._bounds(corner))
+
+    def extremes(self) -> list[Sizes]:
+        """Each constrained dimension at its largest and at its smallest, where the corners cannot take it there."""
+        smallest, largest, names = self.corner("min"), self.corner("max"), list(self.region.ranges)
+        found: list[Sizes] = []
+        for start, end, bounds in ((smallest, largest, self._bounds("max")), (largest, smallest, self._bounds("min"))):
+            for name in names:
+                if end[name] != bounds[name]:
+                    found.append(self.region.advance(start, bounds, [name, *names]))
+        return [sizes for index, sizes in enumerate(found) if sizes not in (smallest, largest, *found[:index])]
+
+    def _bounds(self, corner: Corner) -> Sizes:
         return {name: getattr(dim, corner) for name, dim in self.dims.items()}
 
     def shapes_at(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
@@ -113,7 +148,7 @@ class Profile:
             if any(names_in(size) <= sizes.keys() and evaluate(size, sizes) != actual for size, actual in pairs):
                 return None
             if not names:
-                return {name: sizes[name] for name in self.dims}
+                return {name: sizes[name] for name in self.dims} if self.allows(sizes) else None
             name, allowed = names[0], self.dims[names[0]].sizes
             if name in seen and int(seen[name]) not in allowed:
                 return None

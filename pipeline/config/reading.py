@@ -16,6 +16,7 @@ from ..errors import Diagnostic, InputError, SourceLine
 from .base import Precision, Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
+from .constraints import constrained
 from .data_section import DataSettings
 from .document import YamlDocument, read_document
 from .export_section import ExportSettings
@@ -94,6 +95,11 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
         profile = make_profile(inputs, _sound_entries(raw.get("dims"), DimSettings, context))
     name = str(raw.get("name") or default_name)
     mistakes += profile_mistakes(profile, declared, document)
+    if file and file.constraints:
+        try:
+            profile = constrained(profile, file.constraints, file.dims, document)
+        except InputError as error:
+            mistakes += error.diagnostics
     mistakes += _other_mistakes(document, name, needs_model)
     if mistakes or file is None:
         mistakes.sort(key=lambda mistake: mistake.where.line if mistake.where else 0)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from .base import Precision, Section
 from .build_section import BuildSettings
 from .calibration_section import CalibrationSettings
+from .constraints import Constraint
 from .data_section import DataSettings
 from .export_section import ExportSettings
 from .fix_section import FixSettings
@@ -59,6 +60,8 @@ class ConfigFile(Section):
     """The engine's inputs, by name. `feats.0` and `batch.image` are elements of a list or dict argument."""
     dims: Dims = Field(default_factory=dict)
     """The range of each name that the shapes use."""
+    constraints: tuple[Constraint, ...] = Field((), max_length=32)
+    """What the sizes must meet together, such as `past + new <= 448`. Others are not checked, and are refused."""
     outputs: tuple[TensorName, ...] | dict[TensorName, TensorName] | None = None
     """Which outputs to keep: a list of names, or a mapping from an output's key, path or position to its new name."""
     data: DataSettings | None = None

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..config.build_section import Tuning
-from ..config.profile import Dim, Profile, TensorSpec, evaluate, names_in
+from ..config.profile import Dim, Profile, TensorSpec, values_at_corners
 from ..errors import Diagnostic, InputError
 
 Shape = tuple[int, ...]
@@ -33,15 +32,9 @@ def _narrowed(profile: Profile, tunings: Mapping[str, Tuning], index: int) -> Pr
 
 
 def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape]:
-    """The smallest, tuned and largest shape. A size such as `total-past` is not smallest where its terms are."""
-    extremes = [_values_at_corners(size, profile) for size in spec.shape]
+    """The smallest, tuned and largest shape."""
+    extremes = [values_at_corners(size, profile.dims) for size in spec.shape]
     return tuple(map(min, extremes)), spec.shape_at(profile.corner("opt")), tuple(map(max, extremes))
-
-
-def _values_at_corners(size: int | str, profile: Profile) -> list[int]:
-    names = sorted(names_in(size))
-    corners = itertools.product(*((profile.dims[name].min, profile.dims[name].max) for name in names))
-    return [int(evaluate(size, dict(zip(names, corner, strict=True)))) for corner in corners]
 
 
 def holding(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> list[int]:

@@ -94,6 +94,7 @@ class Manifest:
     """The sections of the config that `build` and `verify` need when they are given the folder."""
     stages: dict[str, Record] = field(default_factory=dict)
     """By `stage_name`."""
+    constraints: tuple[str, ...] = ()
 
     @property
     def file(self) -> str:
@@ -113,7 +114,7 @@ class Manifest:
 
     @property
     def profile(self) -> Profile:
-        return Profile(self.inputs, self.dims)
+        return Profile(self.inputs, self.dims, self.constraints)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -193,8 +194,7 @@ class Manifest:
             "name": self.name,
             "versions": {tool: version for r in current.values() for tool, version in r.key.tools.items()},
             "sources": {source: digest for r in current.values() for source, digest in r.sources.items()},
-            "inputs": stored["inputs"],
-            "dims": stored["dims"],
+            **self.profile.stored(),
             "outputs": self.detail("export", "outputs", []),
             "structure": self.structure,
             "exporter": self.detail("export", "exporter"),

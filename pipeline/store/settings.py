@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Set
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +57,6 @@ def travelling_settings(config: Config) -> dict[str, dict[str, Any]]:
 
 def config_from(manifest: Manifest, folder: Path) -> Config:
     """All that `build` and `verify` need of the config, from the output folder alone."""
-    inputs = {s.name: {"shape": list(s.shape), "dtype": s.dtype, "range": s.range} for s in manifest.inputs}
-    dims = {name: asdict(dim) for name, dim in manifest.dims.items()}
-    return Config.from_dict({"inputs": inputs, "dims": dims, **manifest.settings}, folder, manifest.name)
+    profile = manifest.profile.stored()
+    inputs = {entry.pop("name"): entry for entry in profile["inputs"]}
+    return Config.from_dict({**profile, "inputs": inputs, **manifest.settings}, folder, manifest.name)

@@ -1,0 +1,92 @@
+"""The sizes that constraints leave of the declared ranges. Searched in plain Python, as the config is read."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .expressions import holds
+
+Sizes = dict[str, int]
+
+_TRIED_IN_TURN = 4096
+"""Along one dimension. The rest is bisected, which finds the border of an inequality, but may skip a remainder's."""
+_BLOCK = 1 << 21
+COUNTING_LIMIT = 1 << 28
+
+
+@dataclass(frozen=True)
+class Region:
+    constraints: Sequence[str]
+    ranges: Mapping[str, range]
+    """Of the dimensions that the constraints name. Other dimensions pass through unchanged."""
+
+    def allows(self, sizes: Mapping[str, Any]) -> Any:
+        """For arrays of sizes, an array."""
+        allowed = True
+        for constraint in self.constraints:
+            allowed = allowed & holds(constraint, sizes)
+        return allowed
+
+    def nearest(self, target: Sizes, usual: Sizes) -> Sizes | None:
+        """Allowed sizes near the target, or None if none are found. `usual` is the first place to look from."""
+        if self.allows(target):
+            return target
+        found = [moved for name in self.ranges if (moved := self._along(name, target))]
+        ends = itertools.product(*((usual[name], sizes[0], sizes[-1]) for name, sizes in self.ranges.items()))
+        starts = ({**target, **dict(zip(self.ranges, end, strict=True))} for end in ends)
+        if start := next(filter(self.allows, starts), None):
+            found.append(self.advance(self._bisect(start, target), target, self.ranges))
+        return min(found, key=lambda sizes: self._distance(sizes, target), default=None)
+
+    def advance(self, start: Sizes, target: Sizes, order: Iterable[str]) -> Sizes:
+        """From allowed sizes, takes each dimension in turn as near to the target as the constraints let it."""
+        for name in order:
+            sizes = self.ranges[name]
+            first, last = sizes.index(target[name]), sizes.index(start[name])
+            way = range(first, last, 1 if first < last else -1)[:_TRIED_IN_TURN]
+            tried = ({**start, name: sizes[index]} for index in way)
+            start = next(filter(self.allows, tried), None) or self._bisect(start, {**start, name: target[name]})
+        return start
+
+    def count(self) -> int:
+        """How many combinations are allowed; past COUNTING_LIMIT, how many there are."""
+        import numpy as np
+
+        total = math.prod(map(len, self.ranges.values()))
+        if total > COUNTING_LIMIT:
+            return total
+        axes = np.ix_(*(np.arange(r.start, r.stop, r.step, dtype=np.int64) for r in self.ranges.values()))
+        return sum(np.count_nonzero(self.allows(block)) for block in blocks(dict(zip(self.ranges, axes, strict=True))))
+
+    def _along(self, name: str, target: Sizes) -> Sizes | None:
+        sizes, at = self.ranges[name], self.ranges[name].index(target[name])
+        near = sorted(range(len(sizes))[max(0, at - _TRIED_IN_TURN) : at + _TRIED_IN_TURN], key=lambda i: abs(i - at))
+        return next(filter(self.allows, ({**target, name: sizes[index]} for index in near)), None)
+
+    def _bisect(self, inside: Sizes, outside: Sizes) -> Sizes:
+        while True:
+            middle = dict(inside)
+            for name, sizes in self.ranges.items():
+                middle[name] += int((outside[name] - inside[name]) / sizes.step / 2) * sizes.step
+            if middle == inside:
+                return inside
+            inside, outside = (middle, outside) if self.allows(middle) else (inside, middle)
+
+    def _distance(self, one: Sizes, other: Sizes) -> float:
+        return math.hypot(*((one[name] - other[name]) / (r.stop - r.start) for name, r in self.ranges.items()))
+
+
+def blocks(mesh: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Cuts a mesh, with an array along an axis of its own for each name, into blocks small enough to evaluate."""
+    import numpy as np
+
+    if math.prod(values.size for values in mesh.values()) <= _BLOCK:
+        yield mesh
+        return
+    axis, name = next((axis, name) for axis, name in enumerate(mesh) if mesh[name].size > 1)
+    for half in np.array_split(mesh[name], 2, axis):
+        yield from blocks({**mesh, name: half})
