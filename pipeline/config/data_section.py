@@ -49,7 +49,7 @@ class DataSettings(Section):
     allow_nan: bool = False
     """Lets the data hold NaN, for a model that masks it."""
     images: Annotated[dict[str, PathText], BeforeValidator(_by_input)] = Field(default_factory=dict)
-    """A folder or glob of images. With several inputs, a mapping from each input's name to its own."""
+    """A folder or glob of images. With several inputs, a mapping from each input's name to its own, paired by name."""
     resize: ImageSize = ()
     """The shorter side, or `[height, width]`. By default images are resized to the input's size at `opt`."""
     crop: ImageSize = ()
@@ -57,11 +57,11 @@ class DataSettings(Section):
     letterbox: int | None = Field(None, ge=0, le=255)
     """Keeps the aspect ratio, and pads with this grey level (114 for YOLO)."""
     interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] = "bilinear"
-    """How images are resized."""
+    """How images are resized. Labels always take the nearest pixel."""
     channels: Literal["rgb", "bgr"] = "rgb"
     """The order of the colours."""
     scale: Annotated[FiniteFloat, Field(gt=0), BeforeValidator(_fraction)] | None = None
-    """Multiplies pixels of 0 to 255. By default `1/255`, or 1 for an input of integers or with `range` up to 255."""
+    """Multiplies the values in the file. By default 8 and 16 bits come to 0 to 1: models.md lists the exceptions."""
     mean: tuple[FiniteFloat, ...] = ()
     """Subtracted after `scale`: one number, or one for each channel."""
     std: tuple[Annotated[FiniteFloat, Field(gt=0)], ...] = ()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import re
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from ..errors import Diagnostic, InputError, SourceLine
 from .base import nearest
 from .data_section import ANY_INPUT
+from .globbing import matches
 from .reading import Config
 
 ARRAY_SUFFIXES = (".npz", ".npy")
@@ -57,7 +57,7 @@ def weight_files(config: Config) -> list[Path]:
     where = config.where("model", "weights")
     path = existing(config, config.model.weights, where)
     if path.is_dir():
-        found = next(filter(None, (sorted(path.glob(pattern)) for pattern in _WEIGHT_PATTERNS)), [])
+        found = next(filter(None, (sorted(matches(path, pattern)) for pattern in _WEIGHT_PATTERNS)), [])
         stems = {re.sub(r"-\d+-of-\d+", "", file.name) for file in found}
         if len(stems) != 1:
             what = f"several checkpoints: {', '.join(sorted(stems))}" if stems else "no safetensors or sharded weights"
@@ -98,12 +98,11 @@ def image_files(config: Config) -> dict[str, list[Path]]:
 
 def _listed(config: Config, text: str, where: SourceLine | None, images: bool = False) -> list[Path]:
     if re.search(r"[*?[]", text) and not config.path(text).exists():
-        pattern = str(Path(glob.escape(str(config.folder))) / Path(text).expanduser())
-        found, place = [Path(name) for name in glob.glob(pattern, recursive=True)], f"{text} matches"
+        found, place = matches(config.folder, text), f"{text} matches"
     elif (path := existing(config, text, where)).is_dir():
-        found = [file for file in path.rglob("*") if not any(p[0] == "." for p in file.relative_to(path).parts)]
         # An output folder inside the data's folder must not feed its own references back in.
-        found, place = [file for file in found if not file.name.endswith(".references.npz")], f"the folder {text} holds"
+        found = {file for file in matches(path, "**/*") if not file.name.endswith(".references.npz")}
+        place = f"the folder {text} holds"
     else:
         return [path]
     for suffixes in (IMAGE_SUFFIXES,) if images else (ARRAY_SUFFIXES, IMAGE_SUFFIXES):
