@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import errno
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
+
+_OUT_OF_MEMORY = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|(CUDA|CUDA error:|MPS backend) out of memory"
+    r"|std::bad_alloc|Failed to allocate memory|Cannot allocate memory|\b(OutOf)?MemoryError\b"
+)
 
 
 @dataclass(frozen=True)
@@ -87,3 +94,10 @@ class MachineError(Pth2trtError):
     """The machine lacks something that was asked for: TensorRT, a GPU, disk space."""
 
     exit_code = 3
+
+
+def is_out_of_memory(error: BaseException | str) -> bool:
+    """PyTorch and ONNX Runtime raise no MemoryError, and tell it in words."""
+    if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+        return True
+    return bool(_OUT_OF_MEMORY.search(error if isinstance(error, str) else f"{type(error).__name__}: {error}"))

@@ -129,7 +129,8 @@ def _nothing_made(path: Path, name: str) -> Pth2trtError:
 
 def _execute_locked(result: Result, config: Config, output: OutputFolder, options: Options) -> Result:
     command = result.command
-    fresh = Manifest(config.name, config.profile.inputs, config.profile.dims, travelling_settings(config))
+    profile, settings = config.profile, travelling_settings(config)
+    fresh = Manifest(config.name, profile.inputs, profile.dims, settings, constraints=profile.constraints)
     before = _manifest_in(output, fresh, must_exist=command == "verify")
     job = Job(config, output, before if command == "verify" else replace(fresh, stages=before.stages), options)
     try:

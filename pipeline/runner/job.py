@@ -100,8 +100,8 @@ class Job:
     def changes_since(self, stage: Stage, record: Record) -> Iterator[str]:
         """Each of the user's settings and files that differs from when the stage ran."""
         if self.has_model or isinstance(stage, Build):
-            now = stage.settings_digests(self.config)
-            yield from (f"`{name}` in the config" for name in now if now[name] != record.key.settings.get(name))
+            now, then = stage.settings_digests(self.config), record.key.settings
+            yield from (f"`{name}` in the config" for name in now | then if now.get(name) != then.get(name))
         if self.has_model:
             yield from self.dependencies.changed(record.sources)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..checks.check import Check
 from ..config import Config
+from ..config.profile import TensorSpec
 from ..errors import Diagnostic
 from ..store.dependencies import Observed
 from ..store.dependency_watch import watch
@@ -54,6 +55,8 @@ def _with_plain_figures(check: Check) -> Check:
 
 def plain(value: Any) -> Any:
     """The same as strict JSON, which has no NaN and no NumPy."""
+    if isinstance(value, TensorSpec):
+        return plain(value.stored())
     if is_dataclass(value) and not isinstance(value, type):
         return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
     if isinstance(value, Mapping):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
@@ -111,7 +111,7 @@ class Stage(ABC):
         return [file for file in wanted if file in manifest.artifacts]
 
     def settings_digests(self, config: Config) -> dict[str, str]:
-        return {name: value_digest(value) for name, value in (asdict(config.profile) | self.settings(config)).items()}
+        return {name: value_digest(value) for name, value in (config.profile.stored() | self.settings(config)).items()}
 
     def key(self, config: Config, manifest: Manifest) -> Key:
         """`manifest` holds the earlier stages, up to date."""
