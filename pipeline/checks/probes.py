@@ -8,17 +8,18 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..config.profile import Profile, Sizes, TensorSpec
+from ..config.profile import Profile, Sizes, TensorSpec, evaluate
 from ..graph.arrays import Array, Feed
 
 
 def probe_sizes(profile: Profile, between: int = 4, seed: int = 0) -> list[Sizes]:
     """opt, min and max, then sizes in between that are odd and unequal where the profile allows."""
-    chosen = [profile.corner("opt"), profile.corner("min"), profile.corner("max")]
+    chosen = [profile.corner("opt"), profile.corner("min"), profile.corner("max"), *profile.extremes()]
     generator = random.Random(seed)
     for index in range(between):
         drawn = [{n: generator.choice(d.sizes) for n, d in profile.dims.items()} for _ in range(16)]
-        fresh = [sizes for sizes in drawn if sizes not in chosen]
+        allowed = [sizes for sizes in drawn if profile.allows(sizes)] or [profile.nearest_allowed(drawn[0])]
+        fresh = [sizes for sizes in allowed if sizes not in chosen]
         if fresh:
             # Every other probe is left as drawn, so that even sizes are met too.
             chosen.append(fresh[0] if index % 2 else max(fresh, key=_awkwardness))
@@ -30,18 +31,61 @@ def _awkwardness(sizes: Sizes) -> int:
 
 
 def random_feed(profile: Profile, sizes: Mapping[str, int], seed: int = 0) -> Feed:
-    generator = np.random.default_rng(seed)
-    return {spec.name: _random_values(spec, spec.shape_at(sizes), generator) for spec in profile.inputs}
+    """Uniform noise. Masks and lengths pad each row on the right, as a tokenizer or a data loader does."""
+    generator, feed = np.random.default_rng(seed), {}
+    for spec in profile.inputs:
+        shape = spec.shape_at(sizes)
+        if spec.mask_kind or spec.length_of:
+            feed[spec.name] = padding_input(spec, sizes, random_shares(shape[0] if shape else 1, seed))
+        else:
+            feed[spec.name] = random_values(spec, shape, generator)
+    return feed
 
 
-def _random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
-    low, high = spec.range or ((-1.0, 1.0) if "float" in spec.dtype else (0, 1))
+def bounds_of(spec: TensorSpec) -> tuple[float, float]:
+    return spec.range or ((-1.0, 1.0) if "float" in spec.dtype and not spec.mask_kind else (0, 1))
+
+
+def random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    low, high = bounds_of(spec)
     if "float" not in spec.dtype:
         return np.asarray(generator.integers(int(low), int(high), shape, dtype=np.dtype(spec.dtype), endpoint=True))
     values = np.asarray(generator.random(shape, dtype=np.float32))
     values *= high - low
     values += low
     return values.astype(spec.dtype, copy=False)
+
+
+def random_shares(rows: int, seed: int) -> Array:
+    """How much of each row is real. It follows from the seed alone, so that a mask and its lengths agree."""
+    shares: Array = 1 - np.random.default_rng(seed).random(rows)
+    if rows > 1:
+        shares[seed % rows] = 1
+    return shares
+
+
+def padding_input(spec: TensorSpec, sizes: Mapping[str, int], shares: Array, left: bool = False) -> Array:
+    """A mask or lengths, for rows of which these shares are real."""
+    shape = spec.shape_at(sizes)
+    if spec.length_of:
+        full = int(evaluate(spec.length_of, sizes))
+        shortest = max(1, int(spec.range[0])) if spec.range else 1
+        lengths = np.clip(np.ceil(np.resize(shares, shape) * full), shortest, full)
+        return np.asarray(np.where(lengths == np.max(lengths, initial=0), full, lengths), spec.dtype)
+    return np.asarray(real_positions(shape, shares, left) == (spec.mask_kind == "mask"), spec.dtype)
+
+
+def real_positions(shape: tuple[int, ...], shares: Array, left: bool = False) -> Array:
+    """True where each row is real, along every axis after the batch. One axis alone is a single row."""
+    real = np.ones(shape, bool)
+    if len(shape) < 2:
+        axes, shares = range(len(shape)), shares.min(initial=1)
+    else:
+        axes, shares = range(1, len(shape)), np.resize(shares, shape[0]).reshape(-1, *[1] * (len(shape) - 1))
+    for axis in axes:
+        positions = np.arange(shape[axis]).reshape(-1, *[1] * (len(shape) - axis - 1))
+        real &= (positions[::-1] if left else positions) < np.ceil(shares * shape[axis])
+    return real
 
 
 def feed_bytes(profile: Profile, sizes: Mapping[str, int]) -> int:
