@@ -11,7 +11,6 @@ from ..graph.arrays import Feed
 from .arrays import array_batches
 from .factory import factory_batches
 from .fitting import BadData
-from .images import image_batches
 
 __all__ = ["batches"]
 
@@ -26,6 +25,8 @@ def batches(config: Config) -> Iterator[Feed]:
         elif files := array_files(config):
             yield from array_batches(files, config.profile, config.data.allow_nan)
         else:
+            from .images import image_batches  # and Pillow with it
+
             yield from image_batches(config)
     except BadData as fault:
         raise InputError(Diagnostic(fault.message, config.where("data"), help=fault.advice)) from None

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
-from ..config.profile import Profile, TensorSpec, evaluate, names_in
+from ..config.profile import Profile, TensorSpec, describe, evaluate, names_in
 from ..graph.arrays import Array, Feed
 
 
@@ -57,6 +58,8 @@ def _selections(shapes: dict[str, tuple[int, ...]], profile: Profile, source: st
     stacked = [spec.name for spec in profile.inputs if len(shapes[spec.name]) == len(spec.shape) + 1]
     level = [spec for spec in profile.inputs if spec.shape and len(shapes[spec.name]) == len(spec.shape)]
     axes = [spec.shape[0] for spec in level if shapes[spec.name][0] not in allowed_sizes(spec.shape[0], profile)]
+    if not (axes or stacked) and level and replace(profile, constraints=()).sizes_of(shapes) is not None:
+        axes = [level[0].shape[0]]
     cut = [spec.name for spec in level if spec.shape[0] in axes]
     for names in (stacked, cut):
         if len({shapes[name][0] for name in names}) > 1:
@@ -73,16 +76,24 @@ def _selections(shapes: dict[str, tuple[int, ...]], profile: Profile, source: st
         for index in range(count):
             yield {**dict.fromkeys(stacked, index), **dict.fromkeys(cut, slice(index * width, (index + 1) * width))}
     elif cut:
-        for rows in row_slices(shapes[cut[0]][0], axes[0], profile, source):
+
+        def fits(width: int) -> bool:
+            return profile.sizes_of({n: (width, *s[1:]) if n in cut else s for n, s in shapes.items()}) is not None
+
+        for rows in row_slices(shapes[cut[0]][0], axes[0], profile, source, fits if profile.constraints else None):
             yield dict.fromkeys(cut, rows)
     else:
         yield {}
 
 
-def row_slices(count: int, axis: int | str, profile: Profile, source: str) -> Iterator[slice]:
+def row_slices(
+    count: int, axis: int | str, profile: Profile, source: str, fits: Callable[[int], bool] | None = None
+) -> Iterator[slice]:
     """Batches of the `opt` size. A last one that would be too small starts earlier, so that no row is lost."""
     allowed = allowed_sizes(axis, profile)
-    usual = max(1, evaluate(axis, profile.corner("opt")))
+    if fits:  # long rows may break a constraint in a batch of the usual size
+        allowed = [width for width in allowed if width <= count and fits(width)] or allowed
+    usual = max(1, min(evaluate(axis, profile.corner("opt")), allowed[-1]))
     start = 0
     while start < count:
         wanted = min(usual, count - start)
@@ -110,6 +121,9 @@ def _misfit(arrays: Mapping[str, RowSource], feed: Feed, profile: Profile, sourc
     def fits(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
         return Profile((spec,), profile.dims).sizes_of({spec.name: shape}) is not None
 
+    if sizes := replace(profile, constraints=()).sizes_of({name: array.shape for name, array in feed.items()}):
+        message = f"{source} holds a call at {describe(sizes)}, which breaks the constraint"
+        return BadData(f"{message} `{profile.broken_by(sizes)}`", "change the data, or `constraints`")
     for spec in profile.inputs:
         if not fits(spec, shape := feed[spec.name].shape):
             channels_last = len(shape) > 2 and fits(spec, (*shape[:-3], shape[-1], *shape[-3:-1]))

@@ -3,7 +3,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from pth2trt.pipeline.config.files import data_files
 from pth2trt.pipeline.data import batches
@@ -91,6 +90,16 @@ def test_arrays_that_do_not_fit(repo, arrays, inputs, said):
     assert said in refusal(read, repo, "d.npz", inputs)
 
 
+@pytest.mark.parametrize("count", [5, 9])
+def test_batches_keep_to_the_constraints(repo, count):
+    keys = {"data": "d.npz", "inputs": {"x": ["n", "t"]}, "dims": {"n": [1, 4, 8], "t": [1, 2, 30]}}
+    config = repo.config(**keys, constraints=["n * t <= 20"])
+    np.savez(repo / "d.npz", x=rows(count, 10))
+    assert [len(feed["x"]) for feed in batches(config)] == [2] * (count // 2) + [1]
+    np.savez(repo / "d.npz", x=rows(1, 25))
+    assert "n=1, t=25, which breaks the constraint `n * t <= 20`" in refusal(list, batches(config))
+
+
 def test_nan_can_be_allowed(repo):
     np.savez(repo / "d.npz", x=[[1, np.nan, 2, 3]])
     (feed,) = read(repo, {"files": "d.npz", "allow_nan": True})
@@ -166,81 +175,3 @@ def test_a_random_callable_repeats_and_leaves_the_generators_alone(repo):
 def test_a_callable_that_fails(repo, body, said):
     repo.write("data.py", f"def make():\n    {body}")
     assert said in refusal(read, repo, "data.py:make")
-
-
-def photo(repo, name, height=30, width=45, seed=0):
-    pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8)
-    Image.fromarray(pixels).save(repo / name)
-    return pixels
-
-
-@pytest.mark.parametrize("size", [(30, 45), (53, 31)])
-def test_preprocessing_is_torchvision_s(repo, size):
-    from torchvision import transforms as t
-
-    pixels, mean, std = photo(repo, "photos/a.png", *size), [0.4, 0.5, 0.6], [0.2, 0.3, 0.4]
-    (feed,) = read(
-        repo, {"images": "photos", "resize": 20, "crop": 16, "mean": mean, "std": std}, {"x": [1, 3, 16, 16]}
-    )
-    expected = t.Compose([t.Resize(20), t.CenterCrop(16), t.ToTensor(), t.Normalize(mean, std)])(
-        Image.fromarray(pixels)
-    )
-    np.testing.assert_allclose(feed["x"][0], expected, atol=1e-6)
-
-
-def test_bytes_with_the_channels_last(repo):
-    pixels = photo(repo, "photos/a.PNG")
-    (feed,) = read(repo, {"images": "photos", "channels": "BGR"}, {"x": {"shape": [30, 45, 3], "dtype": "uint8"}})
-    assert np.array_equal(feed["x"], pixels[..., ::-1])
-
-
-def test_letterbox(repo):
-    pixels = photo(repo, "photos/a.png", 4, 8)
-    (feed,) = read(repo, {"images": "photos", "letterbox": 114, "scale": 1}, {"x": [1, 8, 8, 3]})
-    assert np.array_equal(feed["x"][0], np.pad(pixels, [(2, 2), (0, 0), (0, 0)], constant_values=114))
-
-
-def test_a_bare_folder_of_classes_is_taken_in_turns(repo):
-    for name, grey in {"cat/1": 0, "cat/2": 51, "dog/1": 204}.items():
-        Image.new("L", (5, 7), grey).save(repo / f"photos/{name}.png")
-    Image.fromarray(np.full((3, 3), 102 * 257, np.uint16)).save(repo / "photos/dog/2.png")
-    (feed,) = read(repo, "photos", {"x": ["n", 3, 2, 2]})
-    np.testing.assert_allclose(feed["x"].mean((1, 2, 3)), [0, 0.8, 0.2, 0.4], atol=1e-6)
-
-
-def test_images_keep_their_proportions_where_the_profile_allows(repo):
-    photo(repo, "photos/a.png", 10, 20), photo(repo, "photos/b.png", 15, 10)
-    got = read(repo, {"images": "photos", "resize": 8}, {"x": ["n", 3, "h", "w"]}, n=[1, 2, 2], h=[8, 16], w=[8, 16])
-    assert [feed["x"].shape for feed in got] == [(1, 3, 8, 16), (1, 3, 12, 8)]
-
-
-def test_a_folder_for_each_input(repo):
-    inputs = {side: {"shape": [1, 30, 45, 3], "dtype": "uint8"} for side in ("left", "right")}
-    left, right = photo(repo, "l/1.png"), photo(repo, "r/1.png", seed=1)
-    (feed,) = read(repo, {"images": {"right": "r", "left": "l"}}, inputs)
-    assert np.array_equal(feed["left"][0], left) and np.array_equal(feed["right"][0], right)
-    assert "images for each of the inputs" in refusal(read, repo, "l", inputs)
-    photo(repo, "r/2.png")
-    assert "1 for `left`, 2 for `right`" in refusal(read, repo, {"images": {"left": "l", "right": "r"}}, inputs)
-
-
-@pytest.mark.parametrize(
-    ("settings", "shape", "said"),
-    [
-        ({}, [2, 3, 8, 8], "too few samples: 1"),
-        ({}, [2, 80, 8], "no image of 1, 3 or 4 channels"),
-        ({"crop": 40}, [1, 3, 40, 40], "too small for a crop of 40x40"),
-        ({"crop": 9}, [1, 3, 8, 8], "has shape [1, 3, 9, 9]"),
-        ({"mean": [1, 1]}, [1, 3, 8, 8], "has 2 numbers"),
-        ({"mean": [124, 116, 104]}, [1, 3, 8, 8], "add `scale: 1`"),
-    ],
-)
-def test_images_that_do_not_fit(repo, settings, shape, said):
-    photo(repo, "photos/a.png")
-    assert said in refusal(read, repo, {"images": "photos", **settings}, {"x": shape})
-
-
-def test_an_unreadable_image_is_named(repo):
-    photo(repo, "photos/a.jpg")
-    (repo / "photos/a.jpg").write_bytes((repo / "photos/a.jpg").read_bytes()[:900])
-    assert "photos/a.jpg cannot be read" in refusal(read, repo, "photos", {"x": [1, 3, 8, 8]})

@@ -134,6 +134,7 @@ def test_shards(repo, name):
     for shard in set(homes.values()):
         save_file({key: state[key] for key in state if homes[key] == shard}, repo / f"hub/{shard}")
     repo.write("hub/model.safetensors.index.json", json.dumps({"weight_map": homes}))
+    repo.write("hub/._model.safetensors.index.json", "what macOS leaves")
     assert torch.equal(load(repo, name).model(X), trained()(X))
     (repo / "hub/model-00001-of-00002.safetensors").unlink()
     assert "1 of 2 shards are missing, first model-00001" in refusal(load, repo, name)
