@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,21 @@ from .checks.check import Check
 from .checks.references import load_references
 from .config import Precision
 from .config.build_section import BuildSettings
-from .config.profile import Profile
+from .config.profile import Corner, Profile
 from .engine import trt
 from .engine.builder_config import create_config, refuse_unsupported
 from .engine.messages import tidy_all
 from .engine.network import Parsed, dtype_name, load_plugins, parse
 from .engine.profile_check import check_shapes
+from .engine.profiles import all_profiles
 from .engine.target import Runtime, runtime_of
 from .engine.timing_cache import shared_timings
 from .errors import ConversionError, Diagnostic, Pth2trtError
 
 _INCONSISTENT = "not self-consistent"
+_CHECK_ON_GPU = (
+    "the shapes agree at the declared sizes: run `pth2trt verify --require-gpu` to check the engine's values"
+)
 _HARMLESS = re.compile(
     "has Int64 binding|is unused or used only|Unused Input|infer kOPT value|logger passed into|scales to fp32"
     "|profileSharing"
@@ -67,6 +71,8 @@ def build_engine(
     with trt.listening() as log:
         plan = _build(parsed, profile, settings, folder)
     inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
+    undeclared = [message for message in inconsistent if _is_at_undeclared_sizes(message, profile, settings)]
+    inconsistent = [message for message in inconsistent if message not in undeclared]
     progress.note(f"checking the profile of the {precision} engine")
     errors = parsed.lines.explain("TensorRT cannot run every declared size", inconsistent)
     check = check_shapes(parsed, precision, profile, load_references(references), errors)
@@ -75,6 +81,8 @@ def build_engine(
     engine.write_bytes(plan)
     remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
     warnings = parsed.lines.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
+    lead = "TensorRT plans for sizes that break `constraints`, and the graph cannot run there"
+    warnings += [replace(warning, help=_CHECK_ON_GPU) for warning in parsed.lines.explain(lead, undeclared)]
     kernels = _count_kernels(log) if backend.name == trt.RTX else None
     runtime = runtime_of(backend, settings)
     return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs)
@@ -114,6 +122,12 @@ def _failures(parsed: Parsed, log: trt.Log, profile_errors: tuple[Diagnostic, ..
         *profile_errors,
         *(f for f in failures if not (profile_errors and "violate shape constraints" in f.message)),
     ]
+
+
+def _is_at_undeclared_sizes(message: str, profile: Profile, settings: BuildSettings) -> bool:
+    """TensorRT tries every dimension at its `min` at once, and at its `max`. Its message names no profile."""
+    corner: Corner = "min" if "kMIN" in message else "max" if "kMAX" in message else "opt"
+    return any(not each.allows(each.bounds(corner)) for each in all_profiles(profile, settings.profiles))
 
 
 def _narrowed_types(profile: Profile, dtypes: dict[str, str]) -> list[Diagnostic]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -103,3 +103,17 @@ def evaluate(size: int | str, sizes: Mapping[str, Any]) -> Any:
 def holds(constraint: str, sizes: Mapping[str, Any]) -> Any:
     """Works on ints, arrays and symbols."""
     return value_of(parse_constraint(constraint), sizes)
+
+
+def slacks(constraint: str, sizes: Mapping[str, Any]) -> Iterator[Any]:
+    """Terms that are not negative wherever the constraint holds: `448 - (past + new)` for `past + new <= 448`."""
+    waiting = [parse_constraint(constraint)]
+    for node in waiting:
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+            waiting += node.values
+        for left, op, right in comparisons(node) if isinstance(node, ast.Compare) else ():
+            gap, strict = value_of(right, sizes) - value_of(left, sizes), int(isinstance(op, (ast.Lt, ast.Gt)))
+            if isinstance(op, (ast.Lt, ast.LtE, ast.Eq)):
+                yield gap - strict
+            if isinstance(op, (ast.Gt, ast.GtE, ast.Eq)):
+                yield -gap - strict

@@ -96,7 +96,7 @@ class Profile:
     @cached_property
     def size_count(self) -> int:
         free = math.prod(len(dim.sizes) for name, dim in self.dims.items() if name not in self.region.ranges)
-        return free * int(self.region.count()) if self.constraints else free
+        return free * self.region.count()
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it, and as it is hashed."""
@@ -114,24 +114,25 @@ class Profile:
 
     def nearest_allowed(self, sizes: Mapping[str, int]) -> Sizes:
         """The same sizes if they are allowed, and else sizes near them on the border of the constraints."""
-        opt = self._bounds("opt")
+        opt = self.bounds("opt")
         return self.region.nearest(dict(sizes), opt) or opt
 
     def corner(self, corner: Corner) -> Sizes:
         """Every dimension at that bound, or as near as the constraints allow."""
-        return self.nearest_allowed(self._bounds(corner))
+        return self.nearest_allowed(self.bounds(corner))
 
     def extremes(self) -> list[Sizes]:
         """Each constrained dimension at its largest and at its smallest, where the corners cannot take it there."""
         smallest, largest, names = self.corner("min"), self.corner("max"), list(self.region.ranges)
         found: list[Sizes] = []
-        for start, end, bounds in ((smallest, largest, self._bounds("max")), (largest, smallest, self._bounds("min"))):
+        for start, end, bounds in ((smallest, largest, self.bounds("max")), (largest, smallest, self.bounds("min"))):
             for name in names:
                 if end[name] != bounds[name]:
                     found.append(self.region.advance(start, bounds, [name, *names]))
         return [sizes for index, sizes in enumerate(found) if sizes not in (smallest, largest, *found[:index])]
 
-    def _bounds(self, corner: Corner) -> Sizes:
+    def bounds(self, corner: Corner) -> Sizes:
+        """Every dimension at that bound, whether the constraints allow it or not."""
         return {name: getattr(dim, corner) for name, dim in self.dims.items()}
 
     def shapes_at(self, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .expressions import holds
+from .expressions import holds, names_of, parse_constraint
 
 Sizes = dict[str, int]
 
 _TRIED_IN_TURN = 4096
 """Along one dimension. The rest is bisected, which finds the border of an inequality, but may skip a remainder's."""
-_BLOCK = 1 << 21
-COUNTING_LIMIT = 1 << 28
+BLOCK = 1 << 21
+ENUMERATION_LIMIT = 1 << 28
+"""The most combinations of sizes that are tried one by one."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class Region:
         for constraint in self.constraints:
             allowed = allowed & holds(constraint, sizes)
         return allowed
+
+    def around(self, names: Iterable[str]) -> Region:
+        """The constraints that bear on these dimensions, directly or through others. The rest can always be met."""
+        reached, named = set(names), {each: names_of(parse_constraint(each)) for each in self.constraints}
+        for _ in named:
+            reached = reached.union(*(own for own in named.values() if own & reached))
+        kept = tuple(each for each, own in named.items() if own & reached)
+        return Region(kept, {name: sizes for name, sizes in self.ranges.items() if name in reached})
 
     def nearest(self, target: Sizes, usual: Sizes) -> Sizes | None:
         """Allowed sizes near the target, or None if none are found. `usual` is the first place to look from."""
@@ -53,14 +62,15 @@ class Region:
         return start
 
     def count(self) -> int:
-        """How many combinations are allowed; past COUNTING_LIMIT, how many there are."""
+        """How many combinations are allowed; past ENUMERATION_LIMIT, how many there are."""
+        total = math.prod(map(len, self.ranges.values()))
+        if not self.constraints or total > ENUMERATION_LIMIT:
+            return total
         import numpy as np
 
-        total = math.prod(map(len, self.ranges.values()))
-        if total > COUNTING_LIMIT:
-            return total
         axes = np.ix_(*(np.arange(r.start, r.stop, r.step, dtype=np.int64) for r in self.ranges.values()))
-        return sum(np.count_nonzero(self.allows(block)) for block in blocks(dict(zip(self.ranges, axes, strict=True))))
+        mesh = dict(zip(self.ranges, axes, strict=True))
+        return sum(int(np.count_nonzero(self.allows(block))) for block in blocks(mesh))
 
     def _along(self, name: str, target: Sizes) -> Sizes | None:
         sizes, at = self.ranges[name], self.ranges[name].index(target[name])
@@ -84,7 +94,7 @@ def blocks(mesh: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Cuts a mesh, with an array along an axis of its own for each name, into blocks small enough to evaluate."""
     import numpy as np
 
-    if math.prod(values.size for values in mesh.values()) <= _BLOCK:
+    if math.prod(values.size for values in mesh.values()) <= BLOCK:
         yield mesh
         return
     axis, name = next((axis, name) for axis, name in enumerate(mesh) if mesh[name].size > 1)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..config.profile import Profile, Sizes, TensorSpec, evaluate, names_in
+from ..config.profile import Profile, Sizes, TensorSpec, describe, evaluate, names_in
 from ..errors import Diagnostic, InputError
 from .profiles import Shape
 
@@ -45,6 +46,9 @@ def _why_not(profile: Profile, shapes: Mapping[str, Shape]) -> Diagnostic:
     def wrong(spec: TensorSpec, reason: str, help: str = "") -> Diagnostic:
         return Diagnostic(f"input {spec.name!r} has shape {list(shapes[spec.name])}: {reason}", help=help)
 
+    if profile.constraints and (sizes := replace(profile, constraints=()).sizes_of(shapes)):
+        named = describe({name: sizes[name] for name in profile.region.ranges})
+        return Diagnostic(f"the sizes {named} break the constraint `{profile.broken_by(sizes)}`")
     for spec in profile.inputs:
         shape = shapes[spec.name]
         fixed = [(size, actual) for size, actual in zip(spec.shape, shape, strict=False) if isinstance(size, int)]

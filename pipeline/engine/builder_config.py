@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..config.build_section import BuildSettings
-from ..config.profile import Profile, TensorSpec
+from ..config.profile import Profile, TensorSpec, values_at_corners
 from ..errors import Diagnostic, InputError, MachineError
 from .gpu import find_gpu, why_no_gpu
 from .network import Parsed
@@ -120,9 +120,10 @@ def _to_polygraphy(parsed: Parsed, profile: Profile) -> Any:
 
 def _value_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape]:
     """For an input whose values become sizes, the profile bounds the values."""
-    if spec.range is None:
+    limits = (1, max(values_at_corners(spec.length_of, profile.dims))) if spec.length_of else spec.range
+    if limits is None:
         message = f"the values of input {spec.name!r} set the size of a tensor, so TensorRT needs their bounds"
         raise InputError(Diagnostic(message, help=f"give inputs.{spec.name} a `range`"))
     count = math.prod(spec.shape_at(profile.corner("opt")))
-    low, high = ((int(bound),) * count for bound in spec.range)
+    low, high = ((int(bound),) * count for bound in limits)
     return low, high, high

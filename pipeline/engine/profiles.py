@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..config.build_section import Tuning
-from ..config.profile import Dim, Profile, TensorSpec, values_at_corners
+from ..config.profile import Dim, Profile, TensorSpec, describe, values_at_corners
 from ..errors import Diagnostic, InputError
 
 Shape = tuple[int, ...]
@@ -28,7 +29,12 @@ def _narrowed(profile: Profile, tunings: Mapping[str, Tuning], index: int) -> Pr
             allowed = f"{whole.min} to {whole.max} in steps of {whole.step}"
             raise InputError(f"{key} needs min <= opt <= max, each a declared size ({allowed})")
         dims[name] = Dim(tuning.min, tuning.opt, tuning.max, whole.step)
-    return replace(profile, dims=dims)
+    opt = {name: dim.opt for name, dim in dims.items()}
+    tuned = {name: Dim(opt[name], opt[name], opt[name]) for name in tunings}
+    if (allowed := replace(profile, dims=dims | tuned).region.nearest(opt, opt)) is None:
+        broken = f"the constraint `{profile.broken_by(opt)}`"
+        raise InputError(f"build.profiles[{index}] is tuned for {describe(opt)}, which breaks {broken}")
+    return replace(profile, dims={name: replace(dim, opt=allowed[name]) for name, dim in dims.items()})
 
 
 def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape]:
@@ -40,3 +46,8 @@ def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape
 def holding(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> list[int]:
     """The index of each profile that takes these sizes."""
     return [i for i, each in enumerate(profiles) if all(sizes[name] in dim.sizes for name, dim in each.dims.items())]
+
+
+def box_size(profile: Profile) -> int:
+    """How many sizes TensorRT plans for. It knows no constraints."""
+    return math.prod(len(dim.sizes) for dim in profile.dims.values())

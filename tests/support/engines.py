@@ -64,6 +64,7 @@ class Case:
         """Build, and write the manifest that `pth2trt run` would."""
         folder, outputs = self.graph.parent, [_spec(value, None) for value in onnx.load(self.graph).graph.output]
         manifest = Manifest(name, self.profile.inputs, self.profile.dims, {"build": settings})
+        manifest = replace(manifest, constraints=self.profile.constraints)
         details = plain(self.build(**settings))
         self.engine = self.engine.rename(folder / manifest.file_of("build", "fp32"))
         self.graph = self.graph.rename(folder / manifest.file_of("precision", "fp32"))
@@ -85,11 +86,11 @@ def parse_graph(text):
     return model
 
 
-def make_case(folder, text, model=None, ranges=None, probes=4, **dims):
+def make_case(folder, text, model=None, ranges=None, probes=4, constraints=(), **dims):
     """`model` stands for PyTorch: a function from the inputs to a dict of outputs. By default the graph does."""
     graph = parse_graph(text)
     specs = tuple(_spec(value, (ranges or {}).get(value.name)) for value in graph.graph.input)
-    profile = Profile(specs, {name: Dim(*bounds) for name, bounds in dims.items()})
+    profile = Profile(specs, {name: Dim(*bounds) for name, bounds in dims.items()}, constraints)
     case = Case(folder / "net.onnx", folder / "net.engine", folder / "net.references.npz", profile)
     onnx.save(graph, case.graph)
     run = (lambda feed: model(*feed.values())) if model else GraphRunner(case.graph).run

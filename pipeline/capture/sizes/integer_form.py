@@ -46,7 +46,7 @@ def integer_form(formula: Formula, space: SizeSpace) -> Formula:
         return formula
     if formula.op in ("and", "or", "not", "where"):
         return Formula(formula.op, tuple(integer_form(arg, space) for arg in formula.args))
-    if space.combinations(formula.names) > _ENUMERATED:
+    if space.mesh_size(formula.names) > _ENUMERATED:
         raise NoIntegerForm
     mesh = space.mesh(formula.names)
     shape = np.broadcast_shapes(*(values.shape for values in mesh.values()))

@@ -14,6 +14,7 @@ from ...config.profile import TensorSpec
 from ...config.verify_section import VerifySettings
 from ...engine.trt import RTX, TITLES
 from ...errors import Diagnostic
+from .cpp_shapes import shape_checks
 from .deliverable import Deliverable, PackageFiles, quoted
 
 _FILES = Path(__file__).with_name("cpp_files")
@@ -45,7 +46,8 @@ def cpp_project(engine: Deliverable) -> PackageFiles:
         "dla_core": -1 if engine.settings.dla_core is None else engine.settings.dla_core,
         "input_fields": _lines(2, (_declaration(field, spec) for field, spec in inputs.items())),
         "output_fields": _lines(2, (_declaration(field, spec) for field, spec in outputs.items())),
-        "set_inputs": _lines(4, _set_inputs(engine, inputs)),
+        "check_shapes": _lines(2, shape_checks(engine.manifest.profile, inputs)),
+        "set_inputs": _lines(4, (f"engine_.set({quoted(s.name)}, inputs.{field});" for field, s in inputs.items())),
         "get_outputs": _lines(4, (f"engine_.get({quoted(s.name)}, outputs.{field});" for field, s in outputs.items())),
         "reference_count": len(references),
         "read_inputs": _lines(2, (f"replay::read(file, inputs.{field});" for field in inputs)),
@@ -86,15 +88,6 @@ def _comment(text: str) -> str:
 def _declaration(field: str, spec: TensorSpec) -> str:
     element = _TYPES.get(spec.dtype, f"std::{spec.dtype}_t")
     return f"pth2trt::Tensor<{element}> {field};  // [{_comment(', '.join(map(str, spec.shape)))}]"
-
-
-def _set_inputs(engine: Deliverable, inputs: dict[str, TensorSpec]) -> Iterator[str]:
-    for field, spec in inputs.items():
-        for axis, size in enumerate(spec.shape):
-            if dim := engine.manifest.dims.get(str(size)):
-                allowed = f"{{{quoted(str(size))}, {dim.min}, {dim.max}, {dim.step}}}"
-                yield f"pth2trt::require_size(inputs.{field}.shape, {axis}, {allowed});"
-        yield f"engine_.set({quoted(spec.name)}, inputs.{field});"
 
 
 def _comparisons(engine: Deliverable, outputs: dict[str, TensorSpec]) -> Iterator[str]:

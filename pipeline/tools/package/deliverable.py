@@ -52,6 +52,6 @@ class PackageFiles:
 
 def quoted(text: str) -> str:
     """A string literal of both C++ and protobuf's text format. Every byte that could mean more is escaped."""
-    plain = b"_-+./:,()[]= "
+    plain = b"_-+./:,()[]<=> "
     characters = (chr(b) if bytes([b]).isalnum() or b in plain else f"\\{b:03o}" for b in text.encode())
     return f'"{"".join(characters)}"'

@@ -44,6 +44,8 @@ def _batch_dimension(engine: Deliverable) -> str | None:
     dim = engine.manifest.dims.get(name)
     if len(first) > 1 or dim is None or dim.min > 1 or dim.step > 1 or engine.shape_inputs:
         return None
+    if name in engine.manifest.profile.region.ranges:  # requests that meet a constraint could break it when joined
+        return None
     later = [size for spec in engine.inputs for size in spec.shape[1:]]
     return None if any(name in names_in(size) for size in later) else name
 
@@ -77,3 +79,5 @@ def _warnings(engine: Deliverable) -> Iterator[Diagnostic]:
         yield Diagnostic("start Triton with the libraries of `build.plugins` in --backend-config=tensorrt,plugins=")
     if stepped := [name for name, dim in engine.manifest.dims.items() if dim.step > 1]:
         yield Diagnostic(f"Triton knows no `step`: its clients must keep to that of {', '.join(stepped)}")
+    if constraints := engine.manifest.constraints:
+        yield Diagnostic(f"Triton knows no `constraints`: its clients must keep to {' and '.join(constraints)}")

@@ -45,9 +45,20 @@ struct Dimension {
   std::int64_t min, max, step;
 };
 
+inline std::int64_t size_at(const Shape& shape, std::size_t axis) { return axis < shape.size() ? shape[axis] : -1; }
+
+// As in the config, for a positive divisor: C++'s own round towards zero.
+inline std::int64_t modulo(std::int64_t a, std::int64_t b) { return (a % b + b) % b; }
+inline std::int64_t floor_divide(std::int64_t a, std::int64_t b) { return (a - modulo(a, b)) / b; }
+
+// TensorRT knows no constraints, and would run sizes that break one.
+inline void require_constraint(bool met, const std::string& constraint) {
+  if (!met) throw std::runtime_error("the sizes of the inputs break the constraint " + constraint);
+}
+
 // TensorRT would run a size between two steps, though the engine was never checked there.
 inline void require_size(const Shape& shape, std::size_t axis, const Dimension& allowed) {
-  const std::int64_t size = axis < shape.size() ? shape[axis] : -1;
+  const std::int64_t size = size_at(shape, axis);
   if (size < allowed.min || size > allowed.max || (size - allowed.min) % allowed.step != 0) {
     throw std::runtime_error("in the shape " + describe(shape) + ", " + allowed.name + " (axis " +
                              std::to_string(axis) + ") must be " + std::to_string(allowed.min) + " to " +
