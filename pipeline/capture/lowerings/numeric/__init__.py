@@ -3,9 +3,11 @@
 from ...lowering import Lowering
 from .ctc import CTC
 from .distances import DISTANCES
+from .division import DIVISION
 from .elementwise import ELEMENTWISE
 from .fallbacks import FALLBACKS
 from .fourier import FOURIER
+from .logarithms import LOGARITHMS
 from .losses import LOSSES
 from .orthogonal import ORTHOGONAL
 from .packed import PACKED
@@ -31,6 +33,8 @@ LOWERINGS: tuple[Lowering, ...] = (
     CTC,
     SPECIAL,
     POLYNOMIALS,
+    LOGARITHMS,
+    DIVISION,
     ELEMENTWISE,
     FALLBACKS,
 )

@@ -15,6 +15,10 @@ from .searching import comparable
 
 aten = torch.ops.aten
 Pair = tuple[Tensor, Tensor]
+_RANKS_ARE_EXACT = bool(torch.arange(41.0).quantile(0.7, interpolation="lower") == 27)
+"""Later releases of PyTorch multiply a quantile's float32 share by the length in float64, earlier ones in float32."""
+_RANK_UNIT = 1 << 36
+"""Fixed point stands in for float64. It holds every share from 2⁻¹³ up exactly, and lengths up to 2²⁷."""
 
 
 def _sort(x: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = None) -> Pair:
@@ -89,6 +93,15 @@ def _mode(x: Tensor, dim: int = -1, keepdim: bool = False) -> Pair:
     return _at(x, _most_frequent, dim, keepdim)
 
 
+def _ranks(shares: Tensor, last: Tensor) -> tuple[Tensor, Tensor, int]:
+    """The whole part of `shares * last`, the rest, and the unit of the rest."""
+    if _RANKS_ARE_EXACT and shares.dtype != torch.float64:
+        ranks = (shares.float() * _RANK_UNIT).long() * last
+        return ranks // _RANK_UNIT, ranks % _RANK_UNIT, _RANK_UNIT
+    ranks = shares * last.to(shares.dtype)
+    return ranks.floor().long(), ranks - ranks.floor(), 1
+
+
 def _quantile(
     x: Tensor,
     q: Tensor | float,
@@ -103,12 +116,13 @@ def _quantile(
     rows = x.flatten() if dim is None or whole else x.movedim(dim, -1)
     values, _, missing = _ascending(rows)
     nans = missing.sum(-1, keepdim=True)
-    ranks = shares.reshape(-1) * (rows.shape[-1] - 1 - nans).clamp(min=0).to(x.dtype)
-    rounding = {"lower": torch.floor, "higher": torch.ceil, "nearest": torch.round}.get(interpolation)
-    result = values.gather(-1, (rounding or torch.floor)(ranks).long())
-    if rounding is None:
-        weight = torch.full_like(ranks, 0.5) if interpolation == "midpoint" else ranks - ranks.floor()
-        result = torch.lerp(result, values.gather(-1, ranks.ceil().long()), weight)
+    below, past, unit = _ranks(shares.reshape(-1), (rows.shape[-1] - 1 - nans).clamp(min=0))
+    above = below + (past > 0).long()
+    nearest = torch.where((past * 2 > unit) | ((past * 2 == unit) & (below % 2 == 1)), above, below)
+    result = values.gather(-1, {"higher": above, "nearest": nearest}.get(interpolation, below))
+    if interpolation in ("linear", "midpoint"):
+        weight = past.to(x.dtype) / unit if interpolation == "linear" else torch.full_like(result, 0.5)
+        result = torch.lerp(result, values.gather(-1, above), weight)
     result = torch.where(nans == rows.shape[-1] if skip_nan else nans > 0, torch.nan, result).movedim(-1, 0)
     if keepdim:
         result = result[(..., *[None] * x.dim())] if dim is None or whole else result.unsqueeze(dim % x.dim() + 1)

@@ -7,6 +7,7 @@ from .branches import equal_branch_shapes
 from .definitions import expand_definition
 from .einsum import plain_einsum
 from .float64 import float64
+from .float_remainder import float_remainder
 from .high_rank import high_rank
 from .if_to_where import if_to_where
 from .long_cumsum import long_cumsum
@@ -30,6 +31,7 @@ RULES: tuple[Rule, ...] = (
     integer_matmul,
     operand_types,
     float64,
+    float_remainder,
     plain_einsum,
     expand_definition,
     vector_as_row,
