@@ -60,10 +60,6 @@ PARSE_TO = "_parse_to"
 TENSOR_METHODS_MODULE = "torch._tensor"
 
 
-def write_count(tensor: torch.Tensor) -> int:
-    return tensor._version
-
-
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
     """The module inside the wrapper that `torch.compile` returns."""
     return module.get_submodule("_orig_mod") if type(module).__name__ == "OptimizedModule" else None

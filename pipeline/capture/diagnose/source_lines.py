@@ -46,6 +46,10 @@ class SourceFinder:
         """The model's line that is running now."""
         return self._of_frames((frame, frame.f_lineno) for frame in model_stack(sys._getframe(1)))
 
+    def at(self, frame: FrameType, line: int) -> SourceLine | None:
+        """A line of a function that is running now."""
+        return self._of_frames((each, line if each is frame else each.f_lineno) for each in model_stack(frame))
+
     def raised(self, error: BaseException) -> SourceLine | None:
         """The model's line that was running when this error, or the one that caused it, was raised."""
         return next(filter(None, (self._of_frames(frames_of(cause)) for cause in causes_of(error))), None)

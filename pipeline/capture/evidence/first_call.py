@@ -36,9 +36,13 @@ def first_answer(probes: ProbeSet, config: Config) -> Probe:
     )
 
 
+def smallest_plain_size(profile: Profile) -> Sizes:
+    return profile.nearest_allowed(_unremarkable(profile, profile.corner("min")))
+
+
 def _candidates(profile: Profile, max_bytes: int) -> Iterator[Sizes]:
-    opt = _shrunk(profile, profile.corner("opt"), max_bytes)
-    yield _unremarkable(profile, opt)
+    opt = profile.nearest_allowed(_shrunk(profile, profile.corner("opt"), max_bytes))
+    yield profile.nearest_allowed(_unremarkable(profile, opt))
     yield opt
     yield from probe_sizes(profile)
 

@@ -1,4 +1,4 @@
-"""Undoes what a call leaves on the model, such as a grid cached for one size, so that every call starts alike."""
+"""Undoes what a call leaves behind, such as a grid cached for one size, so that every call starts alike."""
 
 from __future__ import annotations
 
@@ -6,52 +6,71 @@ from typing import Any
 
 import torch
 
-from ..torch_compat import BUFFERS, PARAMETERS, SUBMODULES, write_count
+from .holders import ArrayValues, Change, Holder, TensorValues
+from .reachable import Reachable
 
-_COPIED_BYTES = 64 << 20
-"""Larger buffers are weights in all but name, and a copy of each would double the model."""
-_SETTLED_BY_FIRST_CALL = ("MultiScaleRoIAlign",)
-"""These infer their settings once and keep them at every later size, so a deployed one has always been called."""
+_COPIED_BYTES = 128 << 20
+"""In all, smallest first. Larger buffers are weights in all but name, and a copy of each would double the model."""
+_COPIED_PARAMETER_BYTES = 4 << 20
+"""The same for parameters, which a call seldom writes to."""
 
 
 class ModuleState:
-    def __init__(self, model: torch.nn.Module) -> None:
-        self.settles_on_first_call = False
-        self._containers: list[tuple[str, Any, Any]] = []
-        self._tensors: list[tuple[str, torch.Tensor, torch.Tensor]] = []
-        for path, module in model.named_modules():
-            if any(kind.__name__ in _SETTLED_BY_FIRST_CALL for kind in type(module).__mro__):
-                self.settles_on_first_call = True
-                continue
-            attributes = vars(module)
-            self._containers.append((path, attributes, dict(attributes)))
-            for key, value in {**attributes, **dict(module.named_buffers(recurse=False))}.items():
-                name = f"{path}.{key}".lstrip(".")
-                if type(value) in (list, dict) and key not in (PARAMETERS, SUBMODULES):
-                    self._containers.append((name.removesuffix(BUFFERS).rstrip("."), value, value.copy()))
-                elif isinstance(value, torch.Tensor) and not value.is_inference() and value.nbytes <= _COPIED_BYTES:
-                    self._tensors.append((name, value, value.detach().clone()))
-        self._versions = [write_count(tensor) for _, tensor, _ in self._tensors]
+    def __init__(self, model: torch.nn.Module, method: str = "forward") -> None:
+        self._model, self._method = model, method
+        self._first_effects: list[tuple[Holder, Any]] = []
+        self._save()
 
-    def changes(self) -> list[str]:
-        """The attributes that differ from when the model was loaded."""
-        written = zip(self._tensors, self._versions, strict=True)
-        return [name for (name, tensor, _), version in written if write_count(tensor) != version] + [
-            f"{path}.{key}".lstrip(".") for path, live, saved in self._containers for key in _changed(live, saved)
-        ]
+    def changes(self) -> list[Change]:
+        """What differs from when the model was loaded."""
+        return [change for holder, saved in self._changed() for change in holder.changes_since(saved)]
 
     def restore(self) -> None:
-        for _, live, saved in self._containers:
-            if _changed(live, saved):
-                live.clear()
-                live.extend(saved) if isinstance(live, list) else live.update(saved)
-        for index, (_, tensor, saved) in enumerate(self._tensors):
-            if write_count(tensor) != self._versions[index]:
-                with torch.no_grad():
-                    tensor.resize_(saved.shape).copy_(saved)
-                self._versions[index] = write_count(tensor)
+        changed = self._changed()
+        self._first_effects = self._first_effects or [(holder, holder.read()) for holder, _ in changed]
+        for holder, saved in changed:
+            holder.write(saved)
+
+    def keep_first_effects(self) -> bool:
+        """Start from what the first call set up, for a model that notes out of reach that it has done so.
+
+        False, with nothing changed, if that includes a tensor, which may hold the first call's input.
+        """
+        known = _arrays_in(self.reachable)
+        for holder, contents in self._first_effects:
+            holder.write(contents)
+        wrote = any(isinstance(holder, (TensorValues, ArrayValues)) for holder, _ in self._first_effects)
+        if wrote or not _arrays_in(Reachable(self._model, self._method)) <= known:
+            self.restore()
+            return False
+        self._save()
+        return bool(self._first_effects)
+
+    def _changed(self) -> list[tuple[Holder, Any]]:
+        return [(holder, saved) for holder, saved in self._saved if not holder.holds(saved)]
+
+    def _save(self) -> None:
+        self.reachable = Reachable(self._model, self._method)
+        self.settles_on_first_call = self.reachable.settles_on_first_call
+        left = {True: _COPIED_PARAMETER_BYTES, False: _COPIED_BYTES}
+        too_large = set()
+        for holder in sorted(_array_holders(self.reachable), key=_bytes_of):
+            is_parameter = isinstance(holder.live, torch.nn.Parameter)
+            left[is_parameter] -= _bytes_of(holder)
+            if isinstance(holder, TensorValues):
+                holder.copied = left[is_parameter] >= 0
+            elif left[is_parameter] < 0:
+                too_large.add(holder)
+        self._saved = [(holder, holder.read()) for holder in self.reachable.holders if holder not in too_large]
 
 
-def _changed(live: Any, saved: Any) -> list[Any]:
-    now, before = (dict(enumerate(c)) if isinstance(c, list) else c for c in (live, saved))
-    return [key for key in {**before, **now} if key not in now or key not in before or now[key] is not before[key]]
+def _array_holders(reachable: Reachable) -> list[TensorValues | ArrayValues]:
+    return [holder for holder in reachable.holders if isinstance(holder, (TensorValues, ArrayValues))]
+
+
+def _arrays_in(reachable: Reachable) -> set[int]:
+    return {id(holder.live) for holder in _array_holders(reachable)}
+
+
+def _bytes_of(holder: TensorValues | ArrayValues) -> int:
+    return holder.live.untyped_storage().nbytes() if isinstance(holder, TensorValues) else holder.live.nbytes

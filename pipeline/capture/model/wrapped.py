@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -54,8 +52,9 @@ class WrappedModel:
         )
         self.outputs: dict[OutputPath, str] = {}
         self.structure: Structure = {}
-        self.state = ModuleState(model)
-        self.changed_itself = False
+        self.state = ModuleState(model, config.model.method)
+        self.changed_by: dict[str, Feed | None] = {}
+        """All that a call has written to, with the first input that did, until that is shown to be harmless."""
         self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
         self._all_paths: list[OutputPath] = []
         self._method_name = config.model.method
@@ -96,8 +95,10 @@ class WrappedModel:
         except OutputsChanged as change:
             raise self.refusal_for(change) from None
         finally:
-            self.changed_itself |= bool(self.state.changes())
-            if not keep_state:
+            changes = self.state.changes()
+            for change in changes:
+                self.changed_by.setdefault(change.holder.name.partition("[")[0], feed)
+            if changes and not keep_state:
                 self.state.restore()
         return dict(zip(self.outputs.values(), arrays, strict=True))
 
@@ -110,19 +111,6 @@ class WrappedModel:
                 self.state.restore()
             with without_gpu():
                 return self.call_model([to_tensor(array) for array in feed.values()])
-
-    def line_that_sets(self, attributes: Sequence[str]) -> SourceLine | None:
-        """The first line, outside `__init__`, of the owning module's class that writes one of these attributes."""
-        for attribute in attributes:
-            path, _, name = attribute.rpartition(".")
-            with contextlib.suppress(AttributeError, OSError, TypeError):
-                for key, method in vars(type(self.model.get_submodule(path))).items():
-                    if inspect.isfunction(method) and key != "__init__":
-                        lines, start = inspect.getsourcelines(method)
-                        for number, text in enumerate(lines, start):
-                            if re.search(rf"self\.{re.escape(name)}\b(\[.*\])?\s*([-+*/]?=[^=]|\.\w+_\()", text):
-                                return replace(self.sources.line(method.__code__.co_filename, number), module=path)
-        return self.definition
 
     def refusal_for(self, change: OutputsChanged) -> ConversionError:
         advice = "return the same tensors on every path, or list the common ones in `outputs`"
