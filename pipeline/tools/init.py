@@ -77,6 +77,7 @@ def _look_at_model(found: survey.Findings, given: dict[str, dict[str, Any]]) -> 
         if (name := names.get(int(name), name) if name.isdigit() else name) not in found.inputs:
             raise InputError(f"--shape gives an input that the file lacks: it takes {', '.join(found.inputs)}")
         found.inputs[name] = {**found.inputs[name], **entry}
+    found.inputs = survey.with_lengths(found.inputs)
     used = {str(size) for entry in found.inputs.values() for size in entry["shape"]}
     found.dims = {name: dim for name, dim in found.dims.items() if name in re.findall(r"\w+", " ".join(used))}
     found.dims |= {
@@ -154,5 +155,8 @@ def _lines(found: survey.Findings, file_name: str) -> Iterator[str]:
     else:
         yield "\n# For a size that varies, put a name in the shape, and its range here:"
         yield "# dims:\n#   batch: {min: 1, opt: 4, max: 16}"
-    yield f"\n# outputs: {_flow(found.outputs or ['output'])}  # names the outputs, and keeps only these"
+    if found.kept_outputs:
+        yield f"\noutputs: {_flow(found.kept_outputs)}  # without this line, what only the loss needs is kept too"
+    else:
+        yield f"\n# outputs: {_flow(found.outputs or ['output'])}  # names the outputs, and keeps only these"
     yield _NEXT_STEPS

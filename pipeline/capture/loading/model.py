@@ -18,6 +18,7 @@ from ...config.files import existing, model_files
 from ...config.user_code import resolve, running
 from ...errors import Diagnostic, InputError
 from .. import torch_compat
+from ..libraries import network_of
 from .formats import ModelFile
 from .model_file import Model, open_model
 from .no_gpu import without_gpu
@@ -49,7 +50,7 @@ def load_model(config: Config) -> LoadedModel:
                 message = "`weights` cannot be loaded into an ONNX or .pt2 model, which holds its own"
                 raise InputError(Diagnostic(message, config.where("model", "weights")))
             return LoadedModel(model, tuple(warnings))
-        model = _unwrapped(model)
+        model = network_of(_unwrapped(model))
         widened = _widen(model, config)
         if settings.weights:
             warnings = load_weights(model, config)

@@ -9,7 +9,11 @@ from typing import Any
 from ...config import Config
 
 Entry = dict[str, Any]
-USUAL_RANGES = {"batch": {"min": 1, "opt": 1, "max": 8}, "length": {"min": 8, "opt": 32, "max": 64}}
+USUAL_RANGES = {
+    "batch": {"min": 1, "opt": 1, "max": 8},
+    "length": {"min": 8, "opt": 32, "max": 64},
+    "side": {"min": 224, "opt": 224, "max": 448, "step": 32},
+}
 
 
 @dataclass
@@ -19,6 +23,8 @@ class Findings:
     inputs: dict[str, Entry] = field(default_factory=dict)
     dims: dict[str, Entry] = field(default_factory=dict)
     outputs: list[str] = field(default_factory=list)
+    kept_outputs: dict[str, str] = field(default_factory=dict)
+    """Where only some are meant for inference: the name for each of those."""
     remarks: dict[str, str] = field(default_factory=dict)
     """Why a key has its value, by the key's name. They become comments."""
     doubts: list[str] = field(default_factory=list)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -21,6 +22,7 @@ from ..loading.weights import SeveralFit
 from .findings import Entry, Findings
 
 _MAX_TRIES = 12
+_CLASS_COUNT = re.compile(r"nc|(n|num|nb)_?(class(es)?|labels)|classes")
 
 
 def load_as_trained(found: Findings) -> LoadedModel:
@@ -81,8 +83,9 @@ def _guesses(found: Findings, given: Entry) -> Iterator[Entry]:
         sized = {name: changes[size] for name, size in defaults.items() if type(size) is int and size in changes}
         yield from [sized] if sized else []
         yield from ({name: size} for name, size in sized.items() if len(sized) > 1)
-        # torchvision, timm and transformers take it through **kwargs, where no signature shows it.
-        yield from ({name: size} for size in list(changes.values())[-1:] for name in ("num_classes", "num_labels"))
+        # The number of classes may default to None, or go through **kwargs, where no signature shows it.
+        counts = [*filter(_CLASS_COUNT.fullmatch, defaults), "num_classes", "num_labels"]
+        yield from ({name: size} for size in list(changes.values())[-1:] for name in dict.fromkeys(counts))
 
 
 def _is_plain(value: Any) -> bool:

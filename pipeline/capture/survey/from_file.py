@@ -12,6 +12,8 @@ import torch
 from ...config.profile import names_in
 from .. import torch_compat
 from .findings import USUAL_RANGES, Entry, Findings
+from .meanings import LENGTHS
+from .tables import onnx_table_rows, program_table_rows
 
 
 def _entry(shape: list[int | str], dtype: str) -> Entry:
@@ -21,7 +23,8 @@ def _entry(shape: list[int | str], dtype: str) -> Entry:
 def onnx_inputs(path: Path, found: Findings) -> None:
     import onnx
 
-    graph = onnx.load(path, format="protobuf", load_external_data=False).graph
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    graph = model.graph
     weights = {tensor.name for tensor in graph.initializer}
     for value in (value for value in graph.input if value.name not in weights):
         tensor, shape = value.type.tensor_type, []
@@ -31,9 +34,10 @@ def onnx_inputs(path: Path, found: Findings) -> None:
                 name = f"size{len(found.dims)}" if axis else "batch"
             shape.append(dim.dim_value if dim.dim_value > 0 else name)
             if dim.dim_value <= 0:
-                spatial = {"min": 224, "opt": 224, "max": 448, "step": 32} if len(tensor.shape.dim) > 3 else None
+                spatial = USUAL_RANGES["side"] if len(tensor.shape.dim) > 3 else None
                 found.dims.setdefault(name, spatial or USUAL_RANGES["length"] if axis else USUAL_RANGES["batch"])
         found.inputs[value.name] = _entry(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1).name)
+    _bound_indices(onnx_table_rows(model), found)
     found.outputs = [value.name for value in graph.output]
     if found.dims:
         found.doubts.append(f"the file gives no range for {', '.join(found.dims)}: those under `dims` are guesses")
@@ -56,6 +60,21 @@ def program_inputs(program: torch.export.ExportedProgram, found: Findings) -> No
                 found.dims[renamed[symbol]] = _range(ranges[symbol], example, is_batch=axis == 0)
             shape.append(size if isinstance(size, int) else re.sub(r"[a-z]\w*", lambda m: renamed[m[0]], str(size)))
         found.inputs[name] = _entry(shape, str(tensor.dtype).removeprefix("torch."))
+    _bound_indices(program_table_rows(program), found)
+
+
+def _bound_indices(rows: dict[str, int], found: Findings) -> None:
+    for name, entry in found.inputs.items():
+        if entry.get("dtype") not in ("int32", "int64"):
+            continue
+        if name in rows:
+            entry["range"] = [0, rows[name] - 1]
+        elif name == "attention_mask" and entry["shape"]:
+            entry["kind"] = "mask"
+        elif "mask" not in name.lower() and not LENGTHS.search(name):
+            found.doubts.append(
+                f"`{name}` indexes no table that could be found: give its `range`, or it is probed with 0 and 1"
+            )
 
 
 def _range(bounds: Any, example: int, is_batch: bool) -> Entry:
