@@ -19,6 +19,7 @@ from .formats import AGAIN, Kind, ModelFile
 from .weights import several_fit
 
 Model = torch.nn.Module | torch.export.ExportedProgram | Path
+_TRUST = "if you trust where it came from, add `trust: true` under `model` (for `init`, --trust)"
 
 
 def open_model(file: ModelFile, config: Config) -> Model:
@@ -67,8 +68,7 @@ def _exported_program(file: ModelFile, trusted: bool) -> torch.export.ExportedPr
             return torch.export.load(stream)
     except Exception as error:
         if refusals:
-            advice = "if you trust where it came from, add `trust: true` under `model`"
-            raise file.fault("holds pickled objects that would run code as they load", advice) from error
+            raise file.fault("holds pickled objects that would run code as they load", _TRUST) from error
         advice = "export it again with this version of PyTorch, or give the model's `factory`"
         raise file.fault(f"cannot be loaded by PyTorch {torch.__version__}: {str(error)[:300]}", advice) from error
     finally:
@@ -106,7 +106,7 @@ def _pickled_module(file: ModelFile, kind: Kind, config: Config) -> torch.nn.Mod
         raise file.fault("holds weights alone, not a model", advice)
     if not config.model.trust:
         what = f"a pickled module ({classes[0]})" if classes else "a pickle"
-        advice = "if you trust where it came from, add `trust: true` under `model`; or use it as a factory's `weights`"
+        advice = f"{_TRUST}; or use it as a factory's `weights`"
         raise file.fault(f"is {what}, which runs code as it loads", advice)
     if classes and classes[0].startswith("__main__."):
         advice = "name that class in `model.factory`, and this file in `model.weights`"
