@@ -26,6 +26,7 @@ class Picture:
     """Height, width, then grey, grey and alpha, RGB or RGBA."""
     indices: Array | None = None
     """Of a file with a palette, or with one bit for each pixel. `values` are then their colours."""
+    has_coloured_palette: bool = False
 
     @property
     def white(self) -> int | None:
@@ -33,8 +34,12 @@ class Picture:
         return _WHITE.get(self.values.dtype.name)
 
     @property
-    def has_colour(self) -> bool:
-        return self.values.shape[2] > 2 and bool((self.values[..., 1:3] != self.values[..., :1]).any())
+    def is_grey(self) -> bool:
+        return self.values.shape[2] < 3 or _all_grey(self.values)
+
+
+def _all_grey(colours: Array) -> bool:
+    return bool((colours[..., 1:3] == colours[..., :1]).all())
 
 
 def decode(path: Path) -> Picture:
@@ -93,7 +98,8 @@ def _by_pillow(contents: bytes) -> Picture:
     image = ImageOps.exif_transpose(file)
     if image.mode in ("P", "PA", "1"):
         indices = np.atleast_3d(np.asarray(image, np.uint8))[..., :1]
-        return Picture(np.asarray(image.convert("RGBA")), indices)
+        palette = np.array(image.getpalette() or [], np.uint8).reshape(-1, 3)
+        return Picture(np.asarray(image.convert("RGBA")), indices, not _all_grey(palette))
     if image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
         return Picture(np.asarray(image.convert("RGB")))
     values = np.atleast_3d(np.asarray(image))

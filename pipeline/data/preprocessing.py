@@ -50,7 +50,7 @@ class ImageReader:
 
     def read(self, path: Path) -> Array:
         picture = decode(path)
-        if (labels := self._labels(picture)) is None:
+        if (labels := self._labels(picture, path)) is None:
             pixels = self._normalised(self._pixels(picture, path), picture)
         else:
             pixels, settings = self._resized_labels(labels, path), self.settings
@@ -62,19 +62,29 @@ class ImageReader:
                 pixels = pixels != 0
         return pixels[..., 0] if self.channel_axis is None else np.moveaxis(pixels, -1, self.channel_axis)
 
-    def _labels(self, picture: Picture) -> Array | None:
+    def _labels(self, picture: Picture, path: Path) -> Array | None:
         """The classes of the pixels, where the input takes those and not how bright they are."""
-        spec, stored = self.spec, picture.values if picture.indices is None else picture.indices
-        if self.channels > 1 or stored.shape[2] > 1:
+        spec = self.spec
+        if self.channels > 1:
             return None
         is_said = holds_codes(spec.name) or bool(spec.range and spec.range[0] == 0 and 1 < spec.range[1] < 255)
         if "float" in spec.dtype:
-            takes_labels = is_said and picture.has_colour
+            takes_labels = is_said and picture.has_coloured_palette
         elif spec.dtype == "uint8":
-            takes_labels = is_said or spec.range == (0, 1) or (picture.has_colour and not spec.range)
+            takes_labels = is_said or spec.range == (0, 1) or (picture.has_coloured_palette and not spec.range)
         else:
             takes_labels = True
-        return stored if takes_labels else None
+        if not takes_labels:
+            return None
+        takes_grey_levels = (spec.dtype, spec.range) == ("uint8", (0, 255)) and not picture.has_coloured_palette
+        if picture.indices is not None and not takes_grey_levels:
+            return picture.indices
+        if picture.is_grey:
+            return picture.values[..., :1]
+        if is_said and spec.dtype not in ("uint8", "bool"):
+            advice = "save the labels with a palette or as grey levels, or turn colours into classes in a `factory`"
+            raise BadData(f"`{spec.name}` takes labels, but {path.name} holds colours", advice)
+        return None
 
     def _is_flags(self) -> bool:
         return self.spec.range == (0, 1) or (not self.spec.range and self.settings.scale == 1 / 255)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..checks.probes import bounds_of
 from ..config import Config
 from ..config.profile import TensorSpec
 from ..errors import Diagnostic
@@ -17,7 +18,7 @@ _SLIVER = 1 / 20
 _OVERSHOOT = 1 / 50
 """Of the range's width: what rounding and resampling add."""
 _ENOUGH_VALUES = 32
-_CODES = re.compile(r"mask|label|seg(?:$|_|ment|map)|class|(?:^|_)ids?$|token", re.IGNORECASE)
+_CODES = re.compile(r"mask(?!ed)|label|seg(?:$|_|ment|map)|class|(?:^|_)ids?$|token", re.IGNORECASE)
 
 
 def holds_codes(name: str) -> bool:
@@ -40,7 +41,7 @@ def _warning(spec: TensorSpec, arrays: list[Array], config: Config) -> Diagnosti
         return None
     is_float = "float" in spec.dtype
     least, most = min(array.min().item() for array in arrays), max(array.max().item() for array in arrays)
-    low, high = spec.range or ((-1, 1) if is_float else (0, 1))
+    low, high = bounds_of(spec)
     if is_float and (spec.mask_kind or "mask" in spec.name.lower()) and most <= 0:
         return None  # it is added to the scores, and any large negative number will do
     slack = (high - low) * _OVERSHOOT if is_float else 0
@@ -53,7 +54,7 @@ def _warning(spec: TensorSpec, arrays: list[Array], config: Config) -> Diagnosti
         relation = "a sliver of"
     else:
         return None
-    declared = f"its {'' if spec.range else 'default '}`range` of [{low:g}, {high:g}]"
+    declared = f"its {'' if spec.range else 'default '}`range` of [{low:.12g}, {high:.12g}]"
     seen = f"{least:.4g} to {most:.4g}" if is_float else f"{least} to {most}"
     fitting = _rounded_outward(least, most, spec.dtype) if is_float else f"[{min(least, 0)}, {most}]"
     cause = "`data.scale`, `mean` and `std`" if config.data and config.data.images else "how the data is prepared"

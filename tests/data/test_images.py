@@ -214,6 +214,21 @@ def test_labels_keep_their_classes_when_resized(repo, name, entry, palette):
     assert np.array_equal(got.squeeze(), CLASSES.repeat(2, 0).repeat(2, 1))
 
 
+def test_a_palette_is_of_labels_though_one_file_uses_only_its_greys(repo):
+    image = Image.fromarray(CLASSES % 2)
+    image.putpalette([0, 0, 0, 128, 128, 128, 255, 0, 0])
+    image.save(repo / "photos/a.png")
+    assert np.array_equal(one(repo, [1, 1, 2, 4], "labels")[0], CLASSES % 2)
+
+
+def test_labels_saved_as_rgb(repo):
+    entry = {"shape": [1, 1, 4, 8], "dtype": "int64"}
+    Image.fromarray(CLASSES).convert("RGB").save(repo / "photos/a.png")
+    assert np.array_equal(one(repo, entry, "labels")[0], CLASSES.repeat(2, 0).repeat(2, 1))
+    Image.fromarray(PALETTE[CLASSES]).save(repo / "photos/a.png")
+    assert "`labels` takes labels, but a.png holds colours" in refusal(one, repo, entry, "labels")
+
+
 def test_an_image_input_gets_the_colours_of_a_palette(repo):
     save_classes(repo / "photos/a.png")
     np.testing.assert_allclose(one(repo, [1, 2, 4, 3]), PALETTE[CLASSES] / 255, rtol=1e-6)
@@ -226,6 +241,7 @@ def test_an_image_input_gets_the_colours_of_a_palette(repo):
 def test_a_black_and_white_mask(repo, entry, mode):
     Image.fromarray(CLASSES > 0).convert(mode).save(repo / "photos/a.png")
     assert np.array_equal(one(repo, {"shape": [1, 1, 2, 4], **entry}, "mask")[0], CLASSES > 0)
+    assert one(repo, {"shape": [1, 1, 2, 4], "dtype": "uint8", "range": [0, 255]}, "mask").max() == 255
 
 
 def test_labels_beside_a_picture_are_not_normalised(repo):
