@@ -47,3 +47,21 @@ def test_a_mask_that_leaves_some_weight_is_not(nodes, low):
 def test_each_saves_kernels_in_fp16(nodes, low, rule):
     ours, plain = (attention(nodes, low, np.float16, build=True, disable=off).kernels for off in ([], [rule]))
     assert ours < plain
+
+
+GUARDED = "p = Softmax(d) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, v)"
+
+
+@pytest.mark.parametrize(
+    ("masking", "low", "needed"),
+    [
+        ("d = Where(m, low, s)", -3e38, False),
+        ("w = Where(m, low, zero) d = Add(s, w)", -1e4, False),
+        ("d = Identity(s)", 0, False),
+        ("d = Where(m, low, s)", -np.inf, True),
+        ("w = Where(m, low, zero) u = Add(w, w) d = Add(s, u)", -3e38, True),
+        ("f = Cast<to=1>(m) w = Log(f) d = Add(s, w)", 0, True),
+    ],
+)
+def test_the_test_for_nan_stays_only_where_a_row_can_be_empty(masking, low, needed):
+    assert attention(f"{masking} {GUARDED}", low).ops["IsNaN"] == needed

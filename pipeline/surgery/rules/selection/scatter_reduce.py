@@ -30,7 +30,7 @@ def scatter_reduce(node: Node, op: Builder) -> Replacement:
     """
     reduction = node.attrs.get("reduction", "none")
     if reduction == "none":
-        return None
+        return op.ScatterND(*node.inputs) if node.op == "ScatterND" and "reduction" in node.attrs else None
     data, indices, updates = node.inputs
     if data.dtype.kind == "b":
         data, updates = op.cast(data, np.int32), op.cast(updates, np.int32)
