@@ -43,6 +43,10 @@ def custom_operator(signature: str, like: Callable[..., Any]) -> Callable[[Repla
     return define
 
 
+def is_custom(node: torch.fx.Node) -> bool:
+    return getattr(node.target, "namespace", None) == _LIBRARY.ns
+
+
 def translations(*operators: CustomOperator) -> dict[Any, Replacement]:
     return {operator.overload: operator.translation for operator in operators}
 

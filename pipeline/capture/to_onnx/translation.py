@@ -7,19 +7,21 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 import torch
 
-from ...errors import ConversionError, Diagnostic
+from ...errors import ConversionError, Diagnostic, SourceLine
 from ...graph import provenance
 from .. import torch_compat
 from ..diagnose.refusals import ExporterFault
 from ..diagnose.source_lines import SourceFinder, causes_of, summary_of
 from ..lowering import Lowering, Unsupported
+from ..lowerings.custom_operators import is_custom
 from ..sizes.space import SizeSpace
 from ..tracing.trace import Trace, source_in
 from . import size_arithmetic
@@ -31,6 +33,8 @@ class Translator:
     def __init__(self, lowerings: Sequence[Lowering], opset: int, sources: SourceFinder, space: SizeSpace) -> None:
         self._lowerings, self._opset, self._sources, self._space = tuple(lowerings), opset, sources, space
         self._registry, self._stock_decompositions = _tables(self._lowerings, opset, "torchvision" in sys.modules)
+        self.narrowed: list[SourceLine | None] = []
+        """The lines at which a lowering has put float32 in place of the model's float64."""
 
     def translate(self, trace: Trace) -> ir.Model:
         """Raises ExporterFault with every operator that has no translation."""
@@ -52,6 +56,7 @@ class Translator:
 
     def _decompose(self, trace: Trace) -> Any:
         program = trace.program
+        own_casts = self._lines_of(node for node in _narrowing(program) if not any(map(is_custom, node.users)))
         for lowering in self._lowerings:
             if lowering.rewrite and (rewritten := lowering.rewrite(program)) is not program:
                 program = rewritten
@@ -61,9 +66,13 @@ class Translator:
             for overload, function in lowering.decompositions.items():
                 table[overload] = _falling_back(function, table.get(overload), lowering.name, trace.lowerings)
         program = program.run_decompositions(table)
+        self.narrowed += self._lines_of(_narrowing(program)) - own_casts
         torch_compat.insert_type_promotions(program.graph_module)
         torch_compat.remove_assertions(program.graph_module)
         return program
+
+    def _lines_of(self, nodes: Iterable[torch.fx.Node]) -> Counter[SourceLine | None]:
+        return Counter(source_in(node.meta, self._sources) for node in nodes)
 
     def _to_onnx(self, program: Any, trace: Trace) -> ir.Model:
         blockers: list[Diagnostic] = []
@@ -101,6 +110,17 @@ class Translator:
         if torch_compat.is_missing_translation(error):
             return Diagnostic(f"the operator {name} has no ONNX form", where, help=_ADVICE)
         return Diagnostic(f"{name} cannot be written as ONNX here", where, (summary_of(error),), _ADVICE)
+
+
+def _narrowing(program: Any) -> Iterator[torch.fx.Node]:
+    for node in program.graph.nodes:
+        if _holds(node, torch.float32) and any(_holds(each, torch.float64) for each in node.all_input_nodes):
+            yield node
+
+
+def _holds(node: torch.fx.Node, dtype: torch.dtype) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.Tensor) and value.dtype.to_real() == dtype
 
 
 @functools.lru_cache(maxsize=4)

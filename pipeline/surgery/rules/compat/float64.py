@@ -13,7 +13,8 @@ def float64(node: Node, op: Builder) -> Replacement:
     """Computes in float32 what the graph computes in float64.
 
     TensorRT does the same, with no message. Written into the graph, the loss is something that the checks see: a model
-    that needs the precision fails on the CPU. Inputs and outputs keep their type.
+    that needs the precision fails on the CPU. Any other gets a warning at the line.
+    Inputs and outputs keep their type.
 
         Sin(MatMul(Cast<double>(x), w: double))   →   Sin(MatMul(x, w: float))
     """
