@@ -14,8 +14,9 @@ def is_in_history():
         return False
 
 
-def unpack(folder):
+def unpack(folder, *further):
     """Returns the environment variables with which this interpreter runs the release."""
-    archive = subprocess.check_output(["git", "archive", COMMIT, "src", "pipeline", "cli.py", "docs"], cwd=PROJECT)
+    paths = ["src", "pipeline", "cli.py", "docs", *further]
+    archive = subprocess.check_output(["git", "archive", COMMIT, *paths], cwd=PROJECT)
     subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
     return {"PYTHONPATH": str(Path(folder, "src"))}
