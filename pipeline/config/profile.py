@@ -93,10 +93,10 @@ class Profile:
         named = {name for constraint in self.constraints for name in names_of(parse_constraint(constraint))}
         return Region(self.constraints, {name: dim.sizes for name, dim in self.dims.items() if name in named})
 
-    @cached_property
+    @property
     def size_count(self) -> int:
-        free = math.prod(len(dim.sizes) for name, dim in self.dims.items() if name not in self.region.ranges)
-        return free * self.region.count()
+        """Of the ranges, which is what TensorRT plans for: sizes that break a constraint count too."""
+        return math.prod(len(dim.sizes) for dim in self.dims.values())
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it, and as it is hashed."""

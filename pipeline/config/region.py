@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,6 @@ Sizes = dict[str, int]
 
 _TRIED_IN_TURN = 4096
 """Along one dimension. The rest is bisected, which finds the border of an inequality, but may skip a remainder's."""
-BLOCK = 1 << 21
-ENUMERATION_LIMIT = 1 << 28
-"""The most combinations of sizes that are tried one by one."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +54,9 @@ class Region:
             sizes = self.ranges[name]
             first, last = sizes.index(target[name]), sizes.index(start[name])
             way = range(first, last, 1 if first < last else -1)[:_TRIED_IN_TURN]
-            tried = ({**start, name: sizes[index]} for index in way)
-            start = next(filter(self.allows, tried), None) or self._bisect(start, {**start, name: target[name]})
+            found = next(filter(self.allows, ({**start, name: sizes[index]} for index in way)), None)
+            start = found or self._bisect(start, {**start, name: target[name]})
         return start
-
-    def count(self) -> int:
-        """How many combinations are allowed; past ENUMERATION_LIMIT, how many there are."""
-        total = math.prod(map(len, self.ranges.values()))
-        if not self.constraints or total > ENUMERATION_LIMIT:
-            return total
-        import numpy as np
-
-        axes = np.ix_(*(np.arange(r.start, r.stop, r.step, dtype=np.int64) for r in self.ranges.values()))
-        mesh = dict(zip(self.ranges, axes, strict=True))
-        return sum(int(np.count_nonzero(self.allows(block))) for block in blocks(mesh))
 
     def _along(self, name: str, target: Sizes) -> Sizes | None:
         sizes, at = self.ranges[name], self.ranges[name].index(target[name])
@@ -88,15 +74,3 @@ class Region:
 
     def _distance(self, one: Sizes, other: Sizes) -> float:
         return math.hypot(*((one[name] - other[name]) / (r.stop - r.start) for name, r in self.ranges.items()))
-
-
-def blocks(mesh: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Cuts a mesh, with an array along an axis of its own for each name, into blocks small enough to evaluate."""
-    import numpy as np
-
-    if math.prod(values.size for values in mesh.values()) <= BLOCK:
-        yield mesh
-        return
-    axis, name = next((axis, name) for axis, name in enumerate(mesh) if mesh[name].size > 1)
-    for half in np.array_split(mesh[name], 2, axis):
-        yield from blocks({**mesh, name: half})

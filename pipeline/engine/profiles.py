@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -31,10 +30,10 @@ def _narrowed(profile: Profile, tunings: Mapping[str, Tuning], index: int) -> Pr
         dims[name] = Dim(tuning.min, tuning.opt, tuning.max, whole.step)
     opt = {name: dim.opt for name, dim in dims.items()}
     tuned = {name: Dim(opt[name], opt[name], opt[name]) for name in tunings}
-    if (allowed := replace(profile, dims=dims | tuned).region.nearest(opt, opt)) is None:
+    if (usual := replace(profile, dims=dims | tuned).region.nearest(opt, opt)) is None:
         broken = f"the constraint `{profile.broken_by(opt)}`"
         raise InputError(f"build.profiles[{index}] is tuned for {describe(opt)}, which breaks {broken}")
-    return replace(profile, dims={name: replace(dim, opt=allowed[name]) for name, dim in dims.items()})
+    return replace(profile, dims={name: replace(dim, opt=usual[name]) for name, dim in dims.items()})
 
 
 def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape]:
@@ -46,8 +45,3 @@ def shape_range(spec: TensorSpec, profile: Profile) -> tuple[Shape, Shape, Shape
 def holding(profiles: Sequence[Profile], sizes: Mapping[str, int]) -> list[int]:
     """The index of each profile that takes these sizes."""
     return [i for i, each in enumerate(profiles) if all(sizes[name] in dim.sizes for name, dim in each.dims.items())]
-
-
-def box_size(profile: Profile) -> int:
-    """How many sizes TensorRT plans for. It knows no constraints."""
-    return math.prod(len(dim.sizes) for dim in profile.dims.values())

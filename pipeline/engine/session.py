@@ -18,7 +18,7 @@ from ..errors import MachineError
 from ..graph.arrays import Array, Feed
 from . import trt
 from .plan import failure, io_dtypes, open_engine
-from .profiles import Shape, all_profiles, box_size, holding
+from .profiles import Shape, all_profiles, holding
 from .target import Runtime
 
 Allocate = Callable[[str, int], int]
@@ -89,7 +89,7 @@ class Session:
 
     def _set_inputs(self, sizes: Sizes, addresses: Mapping[str, int]) -> dict[str, Shape]:
         """Returns the outputs' shapes, negative where they depend on the data."""
-        index = min(holding(self._profiles, sizes), key=lambda index: box_size(self._profiles[index]))
+        index = min(holding(self._profiles, sizes), key=lambda index: self._profiles[index].size_count)
         shapes, context = self._profiles[0].shapes_at(sizes), self.context
         with trt.listening() as log, suppress(ValueError):  # The shape of an output that has none.
             if index != context.active_optimization_profile:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import pytest
 
+from pth2trt.pipeline.capture.sizes.space import count_declared
 from pth2trt.pipeline.config import Config, load_config
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.store.digests import value_digest
@@ -96,7 +97,7 @@ def test_allowed_sizes_agree_with_plain_python(constraints):
     code = compile(" and ".join(f"({each})" for each in constraints).replace("/", "//"), "", "eval")
     allowed = [sizes for sizes in every if eval(code, {}, sizes)]
     assert [sizes for sizes in every if profile.allows(sizes)] == allowed
-    assert profile.size_count == len(allowed) < len(every)
+    assert count_declared(profile) == len(allowed) < len(every)
     assert all(sizes in allowed for sizes in [*map(profile.corner, ("min", "opt", "max")), *profile.extremes()])
     assert {name: dim.opt for name, dim in profile.dims.items()} in allowed
     for sizes in random.Random(0).sample(every, 40):

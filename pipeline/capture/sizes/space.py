@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...config.profile import CORNERS, Profile, Sizes
-from ...config.region import BLOCK, ENUMERATION_LIMIT, blocks
 from ...graph.arrays import Array
 from .formula import Formula, negation
 
+ENUMERATION_LIMIT = 1 << 28
+"""The most combinations of one condition's own dimensions that are tried one by one."""
+_BLOCK = 1 << 21
 _RANDOM_LINES = 32
 
 
@@ -81,7 +83,10 @@ class SizeSpace:
         """How many declared sizes `solve` counts among, for a condition on these dimensions."""
         tied = self._tied(names)
         region = self.profile.region.around(tied)
-        return self.mesh_size(name for name in tied if name not in region.ranges) * region.count()
+        if not self._is_enumerable(region.ranges):
+            return self.mesh_size(tied)  # too many to count, so an upper bound
+        allowed = sum(int(np.count_nonzero(region.allows(block))) for block in _split(self.mesh(region.ranges)))
+        return allowed * self.mesh_size(name for name in tied if name not in region.ranges)
 
     def mesh_size(self, names: Iterable[str]) -> int:
         return math.prod(len(self.profile.dims[name].sizes) for name in names)
@@ -108,7 +113,7 @@ class SizeSpace:
 
     def _blocks(self, names: list[str]) -> Iterator[dict[str, Array]]:
         if self._is_enumerable(names):
-            yield from blocks(self.mesh(names))
+            yield from _split(self.mesh(names))
         else:
             self.exhaustive = False
             yield from self._lines(names)
@@ -119,6 +124,21 @@ class SizeSpace:
         for anchor in [*map(self.profile.corner, CORNERS), *self.profile.extremes(), *self.anchors, *drawn]:
             for moving in names:
                 dim = self.profile.dims[moving]
-                stride = dim.step * -(-len(dim.sizes) // BLOCK)
+                stride = dim.step * -(-len(dim.sizes) // _BLOCK)
                 line = np.arange(dim.min, dim.max + 1, stride, dtype=np.int64)
                 yield {**{name: np.array([anchor[name]]) for name in names}, moving: line}
+
+
+def count_declared(profile: Profile) -> int:
+    """How many sizes the ranges hold that meet the constraints."""
+    return SizeSpace(profile).combinations(profile.dims)
+
+
+def _split(mesh: dict[str, Array]) -> Iterator[dict[str, Array]]:
+    """Cut a mesh into blocks that are small enough to evaluate, keeping its order."""
+    if math.prod(values.size for values in mesh.values()) <= _BLOCK:
+        yield mesh
+        return
+    axis, name = next((axis, name) for axis, name in enumerate(mesh) if mesh[name].size > 1)
+    for half in np.array_split(mesh[name], 2, axis):
+        yield from _split({**mesh, name: half})
