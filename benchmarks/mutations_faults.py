@@ -97,19 +97,20 @@ def _takes_axes(node):
 
 
 def _axes(node, constants, generator):
-    step = generator.choice((-1, 1))
     for attribute in node.attribute:
         if attribute.name == "axis":
-            yield "axis", f"axis is {attribute.i + step} for {attribute.i}", _set("axis", attribute.i + step)
+            for axis in (attribute.i - 1, attribute.i + 1):
+                yield "axis", f"axis is {axis} for {attribute.i}", _set("axis", axis)
         elif attribute.name == "perm" and len(perm := list(attribute.ints)) > 1:
             at = generator.randrange(len(perm) - 1)
             perm[at : at + 2] = perm[at + 1], perm[at]
             yield "axis", f"perm is {perm} for {list(attribute.ints)}", _set("perm", perm)
     slot = 3 if node.op_type == "Slice" else 1 if _takes_axes(node) else len(node.input)
     if slot < len(node.input) and (axes := constants.get(node.input[slot])) is not None and axes.size:
-        changed = axes.copy()
-        changed.flat[generator.randrange(axes.size)] += step
-        yield "axis", f"axes are {changed.tolist()} for {axes.tolist()}", _given(slot, changed)
+        for step in (-1, 1):
+            changed = axes.copy()
+            changed.flat[generator.randrange(axes.size)] += step
+            yield "axis", f"axes are {changed.tolist()} for {axes.tolist()}", _given(slot, changed)
 
 
 def _masks(node, constants, generator):

@@ -15,7 +15,9 @@ from support.convert import exported, module_of
 @pytest.fixture
 def mutations(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
-    return importlib.import_module("mutations")
+    module = importlib.import_module("mutations")
+    monkeypatch.setattr(module, "FAULTS_OF_A_KIND", 99)  # every one
+    return module
 
 
 def test_the_checks_catch_what_one_mild_probe_misses(mutations, tmp_path):
@@ -26,7 +28,7 @@ def test_the_checks_catch_what_one_mild_probe_misses(mutations, tmp_path):
     mutants, _ = mutations.mutate(Path("case.py"), case, tmp_path, inputs=100)
     real = [mutant for mutant in mutants if mutant.changes]
     assert {mutant.kind for mutant in real} == set(mutations.KINDS)
-    assert all(mutant.caught for mutant in real if "OrEqual" not in mutant.text)
+    assert not [mutant.text for mutant in real if not (mutant.caught or mutant.text.startswith("Greater"))]
     harmless = [mutant for mutant in mutants if "for 40" in mutant.text]
     assert harmless and not any(mutant.changes or mutant.caught for mutant in harmless)
 
