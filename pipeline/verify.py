@@ -5,6 +5,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,8 @@ from .engine.profiles import all_profiles, holding
 from .engine.target import Runtime
 from .errors import ConversionError, Diagnostic, MachineError
 from .graph.arrays import Feed
+
+_EDGES = "these are edge values, on which a tie or an overflow can go either way on a GPU"
 
 
 def check_engine(
@@ -59,6 +62,7 @@ def _compare(
     from .checks.judge import OutputJudge
 
     judge, errors = OutputJudge.for_graph(graph, standard, verify), []
+    on_edges = OutputJudge(judge.criteria)
     # Extreme values test the graph's logic. At low precision they only overflow.
     usable = [r for r in load_references(references) if r.origin != "stress" or standard == "fp32"]
     with _on_gpu(context) as gpu, _on_cpu(graph) as expected:
@@ -71,18 +75,23 @@ def _compare(
                 try:
                     if want is None:
                         errors += _wrong_shapes(label, gpu.shapes(feed, index, label), reference)
+                    elif reference.origin == "edge":
+                        on_edges.add(label, feed, gpu.run(feed, index, label), want, scored=standard == "fp32")
                     else:
                         judge.add(label, feed, gpu.run(feed, index, label), want)
                 except ConversionError as error:
                     errors += error.diagnostics
     verdict = judge.verdict()
     errors += verdict.errors
+    warnings = list(verdict.warnings)
+    if standard == "fp32" and on_edges.overflowed:
+        errors += on_edges.overflowed[:1]
+    elif not errors:
+        warnings += [replace(found, notes=(_EDGES,), help="") for found in on_edges.verdict().errors]
     by_shape = sum(not reference.has_values for reference in usable)
     figures = {**verdict.figures, "gpu": str(find_gpu()), "checked_by_shape_alone": by_shape}
     summary = errors[0].message if errors else verdict.summary
-    return Check(
-        "engine", precision, "failed" if errors else "passed", summary, figures, tuple(errors), verdict.warnings
-    )
+    return Check("engine", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
 
 
 def _wrong_shapes(label: str, shapes: dict[str, tuple[int, ...]], reference: Reference) -> list[Diagnostic]:
@@ -153,7 +162,7 @@ def _on_cpu(graph: Path) -> Iterator[Callable[[Reference, Feed], Feed]]:
     from polygraphy.backend.onnxrt import OnnxrtRunner
 
     from .graph.cpu_runner import GraphRunError, GraphRunner
-    from .precision.measure.emulate import runnable_graph
+    from .graph.emulation import runnable_graph
 
     with tempfile.TemporaryDirectory() as scratch:
         try:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..checks.check import Check
@@ -70,10 +71,11 @@ def check_shapes(
     warnings = []
     if rejected := [(sizes, analysis) for sizes, analysis in further if analysis.reasons]:
         sizes, analysis = min(rejected, key=lambda pair: feed_bytes(profile, pair[0]))
-        if _runs_on_cpu(parsed.graph, profile, sizes):
+        runs, runs_at_min = _runs_on_cpu(parsed.graph, profile, sizes, profile.corner("min"))
+        if runs:
             problems.append((sizes, _rejection(analysis)))
         else:
-            warnings.append(_refused_by_both(sizes, analysis))
+            warnings.append(_refused_by_both(sizes, analysis, runs_at_min))
     compared, consistent = len({describe(reference.sizes) for reference, _ in analyses}), len(further) - len(rejected)
     unknown = {name for _, a in analyses for name, shape in a.shapes.items() if min(shape, default=0) < 0}
     figures = {"reference_sizes": compared, "further_sizes": consistent, "sized_at_run_time": sorted(unknown)}
@@ -147,23 +149,32 @@ def _rejection(analysis: _Analysis) -> Diagnostic:
     return Diagnostic(f"TensorRT cannot run the graph: {analysis.reasons[0]}", analysis.where, help=_BAKED)
 
 
-def _runs_on_cpu(graph: Path, profile: Profile, sizes: Sizes) -> bool:
-    """PyTorch was not asked about this size, and may itself refuse it. ONNX Runtime tells the two cases apart."""
+def _runs_on_cpu(graph: Path, profile: Profile, *each: Sizes) -> list[bool]:
+    """PyTorch was not asked about a further size, and may itself refuse it. ONNX Runtime tells the two cases apart."""
     from ..graph.cpu_runner import GraphRunError, GraphRunner
+    from ..graph.emulation import runnable_graph
+    from ..graph.floats import BF16, FP16
 
-    try:
-        GraphRunner(graph).run(random_feed(profile, sizes))
-    except GraphRunError:
-        return False
-    return True
+    def runs(path: Path, sizes: Sizes) -> bool:
+        feed = random_feed(profile, sizes)
+        try:
+            GraphRunner(path).run({n: a.astype("float32") if a.dtype in (FP16, BF16) else a for n, a in feed.items()})
+        except GraphRunError:
+            return False
+        return True
+
+    with TemporaryDirectory() as scratch:
+        path = runnable_graph(graph, Path(scratch), fp32_io=True)
+        return [runs(path, sizes) for sizes in each]
 
 
-def _refused_by_both(sizes: Sizes, analysis: _Analysis) -> Diagnostic:
-    return Diagnostic(
-        f"neither TensorRT nor ONNX Runtime can run the graph at {describe(sizes)}: {analysis.reasons[0]}",
-        analysis.where,
-        help="if the model does not take this size either, give the dimension a `step`",
-    )
+def _refused_by_both(sizes: Sizes, analysis: _Analysis, runs_elsewhere: bool) -> Diagnostic:
+    reason = f"the graph at {describe(sizes)}: {analysis.reasons[0]}"
+    advice = "if the model does not take this size either, give the dimension a `step`"
+    if runs_elsewhere:
+        return Diagnostic(f"neither TensorRT nor ONNX Runtime can run {reason}", analysis.where, help=advice)
+    note = "ONNX Runtime does not run this graph at its smallest size either, so it cannot tell whose fault that is"
+    return Diagnostic(f"TensorRT cannot run {reason}", analysis.where, (note,), advice)
 
 
 def _once_for_each_line(problems: list[tuple[Sizes, Diagnostic]]) -> list[Diagnostic]:

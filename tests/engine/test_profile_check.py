@@ -1,13 +1,16 @@
 """The `profile` check, above all on engines that build and would then fail."""
 
+from dataclasses import replace
+
 import numpy as np
+import onnx
 import pytest
 
 from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.engine.profile_check import check_profile
 from pth2trt.pipeline.errors import ConversionError
-from support.engines import POSITIVES, RELU, make_case
+from support.engines import POSITIVES, RELU, make_case, parse_graph
 
 BAKED_ADD = """g (float[n] x) => (float y) <float[4] four = {1, 2, 3, 4}> {
     a = Relu(x)
@@ -16,6 +19,15 @@ BAKED_ADD = """g (float[n] x) => (float y) <float[4] four = {1, 2, 3, 4}> {
 }"""
 BAKED_RESHAPE = "g (float[n,4] x) => (float[4,4] y) <int64[2] to = {4, 4}> { a = Relu(x) y = Reshape(a, to) }"
 PAIRS = "g (float[n] x) => (float[m,2] y) <int64[2] to = {-1, 2}> { a = Relu(x) y = Reshape(a, to) }"
+ODD_SIZES = """g (float[n] x) => (float[n] y) <int64[2] to = {-1, 2}, int64[1] flat = {-1}, int64 two = {2}> {
+    size = Size(x)
+    rest = Mod(size, two)
+    odd = Cast<to=9>(rest)
+    y = If(odd) <
+        then_branch = t () => (float[n] a) { a = Neg(x) },
+        else_branch = e () => (float[n] b) { pairs = Reshape(x, to) soft = Softmax(pairs) b = Reshape(soft, flat) }
+    >
+}"""
 
 
 def again(case):
@@ -94,14 +106,24 @@ def test_a_further_size_that_no_runtime_takes_is_a_warning_to_add_a_step(tmp_pat
 
 
 def test_a_further_size_that_only_tensorrt_refuses_fails(tmp_path):
-    text = """g (float[n] x) => (float[n] y) <int64[2] to = {-1, 2}, int64[1] flat = {-1}, int64 two = {2}> {
-        size = Size(x)
-        rest = Mod(size, two)
-        odd = Cast<to=9>(rest)
-        y = If(odd) <
-            then_branch = t () => (float[n] a) { a = Neg(x) },
-            else_branch = e () => (float[n] b) { pairs = Reshape(x, to) soft = Softmax(pairs) b = Reshape(soft, flat) }
-        >
-    }"""
-    check = make_case(tmp_path, text, probes=0, n=(2, 4, 20)).build().check
+    check = make_case(tmp_path, ODD_SIZES, probes=0, n=(2, 4, 20)).build().check
     assert check.status == "failed" and check.summary.startswith("at n=3")
+
+
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+@pytest.mark.parametrize("declared", ["float32", "the same"])
+def test_16_bit_inputs_do_not_excuse_tensorrt(tmp_path, kind, declared):
+    """With `build.io_dtype`, the profile has the model's fp32 and the graph does not."""
+    case = make_case(tmp_path, ODD_SIZES, probes=0, n=(2, 4, 20))
+    onnx.save(parse_graph(ODD_SIZES.replace("float", kind)), case.graph)
+    if declared != "float32":
+        case.profile = replace(case.profile, inputs=(replace(case.profile.inputs[0], dtype=kind),))
+    check = again(case)
+    assert check.status == "failed" and check.summary.startswith("at n=3")
+
+
+def test_a_size_that_a_bf16_graph_takes_in_no_runtime_is_still_a_warning(tmp_path):
+    case = make_case(tmp_path, PAIRS, probes=0, n=(2, 4, 20))
+    onnx.save(parse_graph(PAIRS.replace("float", "bfloat16")), case.graph)
+    check = again(case)
+    assert check.status == "passed" and check.warnings[0].message.startswith("neither TensorRT nor ONNX Runtime")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
-from pth2trt.pipeline.precision.measure.emulate import runnable_graph
+from pth2trt.pipeline.graph.emulation import runnable_graph
 from support.half_cases import CASES, emulator_against_torch
 from support.precisions import normal, save_graph
 

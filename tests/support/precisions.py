@@ -13,10 +13,10 @@ from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import SourceLine
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.emulation import runnable_graph
 from pth2trt.pipeline.graph.provenance import all_nodes
 from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.check import check_precision
-from pth2trt.pipeline.precision.measure.emulate import runnable_graph
 from pth2trt.pipeline.precision.measure.share import precision_of
 from pth2trt.pipeline.precision.write import PrecisionResult, write_precision
 from support.source_lines import set_source
@@ -83,11 +83,25 @@ class Typed:
         return result
 
 
-def typed(folder, precision, text, constants=None, dims=None, data=None, ranges=None, opset=20, **sections):
-    """`data` maps each input to all its samples. The first two are stored as a reference too."""
+def typed(
+    folder,
+    precision,
+    text,
+    constants=None,
+    dims=None,
+    data=None,
+    ranges=None,
+    opset=20,
+    edges=(),
+    specs=None,
+    **sections,
+):
+    """`data` maps each input to all its samples. The first two are stored as a reference too, and so are `edges`."""
     fixed, references = folder / "net.fixed.onnx", folder / "net.references.npz"
     model = save_graph(fixed, text, constants, opset)
     mapping = {"inputs": {value.name: _input(value, ranges or {}) for value in model.graph.input}, **sections}
+    for name, keys in (specs or {}).items():
+        mapping["inputs"][name] |= keys
     mapping["dims"] = {
         name: dict(zip(("min", "opt", "max"), sizes, strict=True)) for name, sizes in (dims or {}).items()
     }
@@ -103,6 +117,9 @@ def typed(folder, precision, text, constants=None, dims=None, data=None, ranges=
         for seed, sizes in enumerate(probe_sizes(config.profile, 1)):
             feed = random_feed(config.profile, sizes, seed)
             writer.add(sizes, "random", feed, runner.run(feed))
+        for feed in edges:
+            sizes = config.profile.sizes_of({name: values.shape for name, values in feed.items()})
+            writer.add(sizes, "edge", feed, runner.run(feed), pattern="large values")
     path = folder / f"net.{precision}.onnx"
     return Typed(
         fixed, path, precision, config, references, write_precision(fixed, path, precision, config, references)
