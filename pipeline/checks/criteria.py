@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, field
 
 from ..config import Precision
 from ..config.verify_section import VerifySettings
@@ -12,6 +13,8 @@ from ..graph.floats import is_floating
 from ..graph.ir import Value
 from ..graph.operators import LAYERS, RESHAPES
 from . import padding, sets
+from .parts import Part
+from .pieces import Splitter
 from .tolerances import Levels, levels
 
 
@@ -24,6 +27,8 @@ class Criteria:
     mask: str
     class_scores: frozenset[str] = frozenset()
     """The outputs that are held to a stricter cosine."""
+    splitter: Splitter | None = None
+    followers: dict[str, list[padding.Follower]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, document: Document, precision: Precision, settings: VerifySettings) -> Criteria:
@@ -34,10 +39,14 @@ class Criteria:
                 raise InputError(Diagnostic(message, help=f"the outputs are {', '.join(outputs)}"))
         selected = {} if precision == "fp32" else sets.selected_outputs(document.graph)
         scores = [name for name, value in outputs.items() if precision == "int8" and _is_class_scores(value)]
-        return cls(precision, settings, selected, document.metadata.get(padding.METADATA_KEY, ""), frozenset(scores))
+        mask = document.metadata.get(padding.METADATA_KEY, "")
+        padded = json.loads(document.metadata.get(padding.OUTPUTS_KEY, "{}"))
+        followers = {name: [padding.Follower(*axis) for axis in axes] for name, axes in padded.items()}
+        return cls(precision, settings, selected, mask, frozenset(scores), Splitter(document), followers)
 
-    def levels(self, output: str) -> dict[str, Levels]:
-        return levels(self.precision, self.settings, output, output in self.class_scores)
+    def levels(self, part: Part) -> dict[str, Levels]:
+        class_scores = part.output in self.class_scores and not part.name
+        return levels(self.precision, self.settings, part.output, class_scores, part.has_classes)
 
 
 def _is_class_scores(output: Value) -> bool:

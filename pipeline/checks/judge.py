@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..config import Precision
 from ..config.verify_section import VerifySettings
@@ -15,7 +17,9 @@ from ..graph.arrays import Array
 from ..graph.shapes.declared import read_declared
 from . import padding, sets
 from .criteria import Criteria
-from .metrics import OutputMetrics, is_float, new_non_finite, sample_count
+from .metrics import Result, is_float, new_non_finite, sample_count
+from .parts import OutputTally, Part
+from .pieces import Piece
 from .tolerances import METRIC_NAMES, shortfall
 
 Tensors = Mapping[str, Array]
@@ -26,7 +30,7 @@ class Verdict:
     errors: tuple[Diagnostic, ...]
     warnings: tuple[Diagnostic, ...]
     figures: dict[str, Any]
-    """The worst of each metric over the outputs, and under `outputs` each output's own."""
+    """The worst of each metric of all, and under `outputs` each output's own: its worst, and its `parts`."""
     summary: str
 
 
@@ -35,11 +39,11 @@ class OutputJudge:
 
     def __init__(self, criteria: Criteria) -> None:
         self.criteria = criteria
-        self.metrics: defaultdict[str, OutputMetrics] = defaultdict(OutputMetrics)
+        self.tallies: defaultdict[str, OutputTally] = defaultdict(OutputTally)
         self.faults: dict[str, str] = {}
         """For each output, the first thing about it that no tolerance excuses."""
-        self.overflowed: list[str] = []
-        """The labels of the calls that gave a new NaN or infinity."""
+        self.overflowed: list[Diagnostic] = []
+        """Each time that an output had a new NaN or infinity."""
 
     @classmethod
     def for_graph(cls, typed: Path, precision: Precision, settings: VerifySettings) -> OutputJudge:
@@ -48,7 +52,6 @@ class OutputJudge:
     def add(self, label: str, feed: Tensors, got: Tensors, want: Tensors, scored: bool = True) -> None:
         """Count one call. If it is not `scored`, only shapes, NaNs and infinities count."""
         batch = sample_count(feed)
-        real = padding.real_positions(self.criteria.mask, feed)
         groups: dict[str, dict[str, tuple[list[Array], list[Array]]]] = defaultdict(dict)
         for name, expected in want.items():
             if name not in got:
@@ -57,8 +60,9 @@ class OutputJudge:
             actual = got[name]
             items = sets.item_lists(actual, expected, batch) if name in self.criteria.selected else None
             if count := new_non_finite(actual, expected):
-                self.faults.setdefault(name, f"has {count} NaN or infinite values that fp32 has not, at {label}")
-                self.overflowed.append(label)
+                fault = f"has {count} NaN or infinite values that fp32 has not, at {label}"
+                self.faults.setdefault(name, fault)
+                self.overflowed.append(Diagnostic(f"output {name!r} {fault}"))
             elif is_float(actual) != is_float(expected):
                 self.faults.setdefault(name, f"has type {actual.dtype}, not {expected.dtype}")
             elif items is None and actual.shape != expected.shape:
@@ -66,11 +70,22 @@ class OutputJudge:
             elif scored and items is not None:
                 groups[self.criteria.selected[name]][name] = items
             elif scored:
-                for ours, theirs in _samples(actual, expected, batch, real):
-                    self.metrics[name].add(label, ours, theirs)
+                self._add_values(name, label, feed, actual, expected)
         for lists in groups.values():
             for names in sets.same_counts(lists):
                 self._add_sets(label, {name: lists[name] for name in names})
+
+    def _add_values(self, name: str, label: str, feed: Tensors, got: Array, want: Array) -> None:
+        tally, batch = self.tallies[name], sample_count(feed)
+        reals, followers = padding.real_positions(self.criteria.mask, feed), self.criteria.followers.get(name, ())
+        real = padding.laid_over(padding.fitted(reals, followers, want.shape), want.shape)
+        if real is not None and is_float(want):
+            want = np.where(real, want.astype(np.float32), np.nan)
+        elif real is not None:
+            got, want = got[real], want[real]
+        splitter = self.criteria.splitter
+        pieces = list(splitter.split(name, feed, got, want)) if splitter and is_float(want) else []
+        tally.add(label, got, want, pieces, batch)
 
     def _add_sets(self, label: str, lists: Mapping[str, tuple[list[Array], list[Array]]]) -> None:
         for index in range(len(next(iter(lists.values()))[0])):
@@ -78,42 +93,54 @@ class OutputJudge:
             want = {name: theirs[index] for name, (_, theirs) in lists.items()}
             ours, theirs, share = sets.match(got, want)
             for name in lists:
-                count = max(len(got[name]), len(want[name]))
-                self.metrics[name].agreement.add(share * count, count)
+                tally, count = self.tallies[name], max(len(got[name]), len(want[name]))
+                tally.whole.agreement.add(share * count, count)
                 if is_float(want[name]):
-                    self.metrics[name].add(label, got[name][ours], want[name][theirs])
+                    found, wanted = got[name][None, ours], want[name][None, theirs]
+                    table = [(Piece(channel_axes=(-1,)), found, wanted)] if sets.is_table(want[name]) else []
+                    tally.add(label, found, wanted, table, 1)
+
+    def results(self) -> dict[Part, Result]:
+        """Of each output, and then of its parts."""
+        return {part: result for name, tally in self.tallies.items() for part, result in tally.results(name)}
 
     def verdict(self) -> Verdict:
         errors = [Diagnostic(f"output {name!r} {fault}") for name, fault in self.faults.items()]
-        warnings = []
-        for name in self.metrics:
-            failures, misses = self._excesses(name)
-            if failures:
-                errors.append(failures[0])
-            elif misses:
-                warnings.append(misses[0])
-        outputs = {name: metrics.figures() for name, metrics in self.metrics.items()}
-        worst = _worst(outputs)
+        warnings, worst_of, outputs = [], [], {}
+        for name, tally in self.tallies.items():
+            results = dict(tally.results(name))
+            excesses = [self._excesses(part, result) for part, result in results.items()]
+            # A part says more than the whole, which comes first.
+            if failures := [found[0] for found, _ in excesses if found]:
+                errors.append(failures[-1])
+            elif misses := [found[0] for _, found in excesses if found]:
+                warnings.append(misses[-1])
+            worst_of.append(_worst(result.figures for result in results.values()))
+            parts = {part.name: result.figures for part, result in results.items() if part.name}
+            outputs[name] = {**worst_of[-1], **({"parts": parts} if parts else {})}
+        worst = _worst(worst_of)
         shown = [metric for metric in ("error", "cosine", "agreement") if metric in worst]
         summary = ", ".join(f"{METRIC_NAMES[metric]} {written(metric, worst[metric])}" for metric in shown)
         return Verdict(tuple(errors), tuple(warnings), {**worst, "outputs": outputs}, summary or "no value to score")
 
-    def _excesses(self, name: str) -> tuple[list[Diagnostic], list[Diagnostic]]:
+    def _excesses(self, part: Part, result: Result) -> tuple[list[Diagnostic], list[Diagnostic]]:
         """The metrics whose worst sample is past the limit, and the others whose mean misses the aim."""
-        precision, figures = self.criteria.precision, self.metrics[name].figures()
+        precision, figures = self.criteria.precision, result.figures
         advice = f"keep more in a higher precision with `calibration.keep`, or set `verify.tolerance.{precision}`"
 
         def told(metric: str, value: float, ending: str) -> Diagnostic:
-            message = f"output {name!r} has {METRIC_NAMES[metric]} {written(metric, value)} in {precision}{ending}"
-            return Diagnostic(message, help="" if precision == "fp32" else advice)
+            message = f"{part} has {METRIC_NAMES[metric]} {written(metric, value)} in {precision}{ending}"
+            return Diagnostic(message, part.where, help="" if precision == "fp32" else advice)
 
         failures, misses = [], []
-        for metric, level in self.criteria.levels(name).items():
+        for metric, level in self.criteria.levels(part).items():
             if metric not in figures:
                 continue
             worst = figures.get(f"worst_{metric}", figures[metric])
             if shortfall(metric, worst) > shortfall(metric, level.fail):
-                labels = [s.label for s in self.metrics[name].scores() if s.label and worst in (s.error, s.cosine)]
+                labels = [
+                    score.label for score in result.scores if score.label and getattr(score, metric, None) == worst
+                ]
                 place = f" at {labels[0]}" if labels else ""
                 failures.append(told(metric, worst, f"{place}; the limit is {level.fail:.4g}"))
             elif shortfall(metric, figures[metric]) > shortfall(metric, level.warn):
@@ -129,18 +156,9 @@ def written(metric: str, value: float) -> str:
     return f"{value:.{digits}f}"
 
 
-def _samples(got: Array, want: Array, batch: int, real: Array | None) -> Iterator[tuple[Array, Array]]:
-    if want.ndim < 2 or len(want) != batch:
-        yield got, want
-    elif real is not None and want.shape[:2] == real.shape:
-        yield from ((ours[keep], theirs[keep]) for ours, theirs, keep in zip(got, want, real, strict=True))
-    else:
-        yield from zip(got, want, strict=True)
-
-
-def _worst(outputs: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
+def _worst(each: Iterable[Mapping[str, float]]) -> dict[str, float]:
     worst: dict[str, float] = {}
-    for figures in outputs.values():
+    for figures in each:
         for key, value in figures.items():
             worst[key] = (max if key.endswith("error") else min)(worst.get(key, value), value)
     return worst

@@ -13,7 +13,8 @@ from ..graph.floats import is_floating
 from ..graph.ir import Body, Node, Value
 from ..graph.operators import READERS, SELECTIONS
 from ..graph.walking import bodies_first, sources
-from .metrics import is_float
+from .metrics import channel_sums, is_float, pooled
+from .parts import least_size, quiet_bands
 
 _RADIUS = 0.1
 """Two items are the same when they differ by less than this share of each output's typical size."""
@@ -101,8 +102,27 @@ def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, A
     return found[:, 0], found[:, 1], len(pairs) / len(asked) * want_count / max(got_count, want_count)
 
 
+def is_table(items: Array) -> bool:
+    """Whether the last axis may hold several quantities, such as a box and its score."""
+    return is_float(items) and items.ndim > 1 and 1 < items.shape[-1] <= _MOST_COLUMNS
+
+
+def _on_one_scale(items: Array, reference: Array) -> Array:
+    """With the small quantities of a table made as large as the rest."""
+    columns = reference.reshape(-1, reference.shape[-1]).T
+    rows, factors = channel_sums(columns, columns), np.ones(len(columns))
+    size = math.sqrt(pooled(rows).mean_square)
+    for band in quiet_bands(rows):
+        sums = pooled(rows[band])
+        factors[band] = size / max(math.sqrt(sums.mean_square), least_size(sums, size))
+    scaled: Array = items * factors
+    return scaled
+
+
 def _features(items: Array, reference: Array) -> Array:
     """Columns in which a float output of typical size has length one, and unequal integers are far apart."""
+    if is_table(reference):
+        items, reference = (_on_one_scale(side, reference) for side in (items, reference))
     columns, typical = (side.reshape(len(side), -1) for side in (items, reference))
     step = max(1, math.ceil(columns.shape[1] / _MOST_COLUMNS))
     columns, typical = (

@@ -25,6 +25,8 @@ class Levels(NamedTuple):
 _EIGHT_BITS = {"error": Levels(0.2, 0.5), "cosine": Levels(0.99, 0.95), "agreement": Levels(0.85, 0.6)}
 CLASS_COSINE = 0.998
 """Where int8 class scores earn a warning. The winner leads by little: at 0.996, one in seven may already change."""
+_TOP_CLASS = Levels(0.9, 0.7)
+"""For a detector's class scores in 8 bits. Their cosine follows where the objects are, more than which they are."""
 _DEFAULTS: dict[Precision, dict[str, Levels]] = {
     "fp32": {"error": Levels(0.001, 0.005), "agreement": Levels(0.999, 0.99)},
     "fp16": {"error": Levels(0.01, 0.05), "agreement": Levels(0.95, 0.8)},
@@ -40,11 +42,13 @@ def shortfall(metric: str, value: float) -> float:
 
 
 def levels(
-    precision: Precision, settings: VerifySettings, output: str, class_scores: bool = False
+    precision: Precision, settings: VerifySettings, output: str, class_scores: bool = False, has_classes: bool = False
 ) -> dict[str, Levels]:
     found = dict(_DEFAULTS[precision])
     if class_scores:
         found["cosine"] = found["cosine"]._replace(warn=CLASS_COSINE)
+    if has_classes and precision in ("int8", "fp8"):
+        found["top1"] = _TOP_CLASS
     stated = settings.tolerance.get(precision)
     for tolerance in (stated, stated and stated.outputs.get(output)):
         for metric in METRIC_NAMES:

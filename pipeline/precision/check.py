@@ -11,6 +11,7 @@ from .. import progress
 from ..checks.check import Check
 from ..checks.criteria import Criteria
 from ..checks.judge import OutputJudge
+from ..checks.metrics import new_non_finite
 from ..checks.references import Reference, load_references, typical
 from ..config import Precision
 from ..config.verify_section import VerifySettings
@@ -44,7 +45,8 @@ def check_precision(
     scales = document.metadata.get(SCALES_KEY, "")
     counted = scored(stored, scales)
     try:
-        work, overflowed = _replay(document, judge, usable, counted)
+        emulator = Emulator(document, layer_sizes(document.graph))
+        work, overflowed = _replay(document, emulator, judge, usable, counted)
         cause = overflowed and first_overflow(read_declared(fixed), document, overflowed.inputs())
     except RunError as error:
         return Check("precision", precision, "failed", "the graph does not run", errors=error.diagnostics)
@@ -52,6 +54,8 @@ def check_precision(
     errors, warnings = list(verdict.errors), list(verdict.warnings)
     if cause:
         errors[0] = replace(cause, notes=(errors[0].message,))
+    elif broken := non_finite_on(emulator, stored):
+        warnings.append(_edge_warning(read_declared(fixed), document, precision, broken))
     if precision in ("int8", "fp8"):
         faults = placement_faults(document.graph, weights_only=scales == "weights")
         (errors if scales in ("data", "weights") else warnings).extend(faults[:_MOST_FAULTS])
@@ -70,11 +74,44 @@ def check_precision(
     return Check("precision", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
 
 
+def non_finite_on(emulator: Emulator, references: Sequence[Reference]) -> list[Reference]:
+    """The edge references on which the graph gives a new NaN or infinity, or does not run."""
+
+    def is_broken(reference: Reference) -> bool:
+        progress.note(f"looking for NaN and infinity at {reference.label}")
+        try:
+            got = emulator.run(reference.inputs())
+        except RunError:
+            return True
+        return any(new_non_finite(got[name], want) for name, want in reference.outputs().items() if name in got)
+
+    return [reference for reference in references if reference.origin == "edge" and is_broken(reference)]
+
+
+def _edge_warning(fixed: Document, typed: Document, precision: Precision, broken: Sequence[Reference]) -> Diagnostic:
+    notes = [f"also at {reference.label}" for reference in broken[1:3]]
+    advice = "if real inputs never get there, narrow their `range`"
+    try:
+        cause = first_overflow(fixed, typed, broken[0].inputs())
+    except RunError as error:
+        message = f"in {precision} at {broken[0].label}, {error.diagnostics[0].message}"
+        return Diagnostic(message, error.diagnostics[0].where, (*notes,), advice)
+    message = f"{precision} gives NaN or infinity at {broken[0].label}, inside the declared ranges"
+    if cause is None:
+        return Diagnostic(message, notes=(*notes,), help=advice)
+    advice += "; else use bf16 or keep more in fp32" if precision == "fp16" else "; else keep more in fp32"
+    return Diagnostic(message, cause.where, (cause.message, *notes), f"{advice} with `calibration.keep`")
+
+
 def _replay(
-    typed: Document, judge: OutputJudge, references: Sequence[Reference], counted: Sequence[Reference]
+    typed: Document,
+    emulator: Emulator,
+    judge: OutputJudge,
+    references: Sequence[Reference],
+    counted: Sequence[Reference],
 ) -> tuple[float | None, Reference | None]:
     """Returns the share of the first call's multiplications that are in the precision, and a call that overflowed."""
-    emulator, work, overflowed = Emulator(typed, layer_sizes(typed.graph)), None, None
+    work, overflowed = None, None
     for reference in references:
         progress.note(f"checking {judge.criteria.precision} at {reference.label}")
         feed = reference.inputs()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,13 +19,14 @@ from ..checks.references import Reference, load_references, typical
 from ..config import Config, Precision
 from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
-from ..graph.files import write_graph
+from ..graph.files import Document, write_graph
 from ..graph.onnx_files import copy_graph
 from ..graph.passes import make_names_unique
 from ..graph.shapes import declare_inputs
 from ..graph.shapes.declared import read_declared
 from ..surgery import mend_rejected, rejections
 from .check import SCALES_KEY, check_precision, scored
+from .edges import finite_on_edges
 from .measure.emulate import RunError
 from .measure.samples import DataSplit, first_samples, split_data
 from .measure.trace import LayerError, error_by_layer
@@ -72,11 +74,8 @@ def _write(
     exact = read_declared(fixed)
     make_names_unique(exact.graph)
     scales = source_of_scales(exact.graph, precision, config)
-    mask = padding.mask_input(config) if scales else ""
-    for key, value in ((SCALES_KEY, scales), (padding.METADATA_KEY, mask)):
-        if value:
-            exact.header.metadata_props.add(key=key, value=value)
-    criteria, kept = Criteria.of(exact, precision, config.verify), kept_precisions(exact.graph, config)
+    mask = padding.mask_inputs(config) if scales else ""
+    kept = kept_precisions(exact.graph, config)
 
     # The typed graph must not depend on `fix.target`, which neither this stage's key nor an output folder holds.
     portable = config.fix.model_copy(update={"target": "portable"})
@@ -85,10 +84,12 @@ def _write(
     # `fix` passed these, for its own target or by bounds that its rules stated and the file does not hold.
     passed = rejections(exact.graph, portable.target)
     raise_opset(exact.graph, precision)
+    _add_metadata(exact, scales, mask)
+    criteria = Criteria.of(exact, precision, config.verify)
 
     split, judged = split_data(exact, config, scratch / "held-out.npz"), scored(stored, scales)
     goal = Goal(config, criteria, split.held_out or judged, judged)
-    plan = make_plan(exact, precision, config, kept, stored)
+    plan = finite_on_edges(make_plan(exact, precision, config, kept, stored), stored)
     search = Search(plan, goal, scratch)
     choice = search.choose()
     typed = plan.typed(choice)
@@ -108,6 +109,16 @@ def _write(
         layers = error_by_layer(exact, typed, sample, mask, reasons)
     warnings = tuple(_warnings(plan, precision, scales, split, stored))
     return PrecisionResult(None, figures, _pinned(plan, choice), layers, warnings)
+
+
+def _add_metadata(exact: Document, scales: str, mask: str) -> None:
+    """What the checks need to know, since they have only the file."""
+    outputs = zip(exact.header.graph.output, exact.graph.outputs, strict=True)
+    padded = {info.name: axes for info, value in outputs if (axes := padding.followers(exact.graph, mask, value))}
+    entries = {SCALES_KEY: scales, padding.METADATA_KEY: mask, padding.OUTPUTS_KEY: padded and json.dumps(padded)}
+    for key, value in entries.items():
+        if value:
+            exact.header.metadata_props.add(key=key, value=value)
 
 
 def _figures(plan: Plan, choice: Choice, split: DataSplit) -> dict[str, Any]:

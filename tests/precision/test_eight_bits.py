@@ -85,7 +85,7 @@ def test_padding_is_neither_calibrated_on_nor_scored(tmp_path):
     for mask in ("auto", "none"):
         graph = typed(tmp_path, "int8", text, WEIGHTS, N, data, calibration={**settings, "mask": mask})
         errors.append(relative_error(graph.run(**data)["y"][:, :4], graph.exact(**data)["y"][:, :4]))
-        assert graph.recheck().status == "passed"
+        assert graph.recheck().status == ("passed" if mask == "auto" else "failed")
     assert errors[0] < 0.05 < 0.5 < errors[1]
 
 

@@ -136,6 +136,13 @@ def test_a_fully_masked_row_stays_right(tmp_path, precision, sentinel, spelling)
     assert relative_error(graph.run(**feed)["y"], graph.exact(**feed)["y"]) < 0.01
 
 
+def test_a_row_whose_nan_is_zeroed_does_not_count_as_overflow(tmp_path):
+    text = """g (float[n,32] x, bool[n,1] keep) => (float[n,32] y) { s = MatMul(x, u) masked = Where(keep, s, never)
+        p = Softmax(masked) empty = IsNaN(p) w = Where(empty, zero, p) y = MatMul(w, v) }"""
+    graph = typed(tmp_path, "fp16", text, {**WEIGHTS, "never": -np.inf, "zero": 0.0}, N)
+    assert (graph.precisions("masked", "p", "w"), graph.check.status) == (["fp16"] * 3, "passed")
+
+
 def test_a_huge_constant_that_is_no_mask_keeps_its_value(tmp_path):
     text = "g (float[n,32] x, bool[n,32] keep) => (float[n,32] y) { s = MatMul(x, u) y = Where(keep, s, far) }"
     graph = typed(tmp_path, "fp16", text, {**WEIGHTS, "far": -1e9}, N)

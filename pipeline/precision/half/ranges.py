@@ -26,6 +26,8 @@ def measure_peaks(document: Document, masks: Masks, feeds: Iterable[Feed]) -> Pe
         masked = value.name in masks.tensors
         if value.is_constant:
             peaks[value] = _peak(value.array, masked)
+        elif value.made_by("Softmax"):
+            wanted[value] = Measurement(value.name, _extremes_of_weights)
         else:
             wanted[value] = Measurement(value.name, _unmasked_extremes if masked else extremes)
     emulator = Emulator(document, wanted)
@@ -42,6 +44,11 @@ def _peak(array: Array, masked: bool) -> float:
     if masked:
         array = array[array >= SENTINEL_BELOW]
     return max(float(array.max(initial=0)), -float(array.min(initial=0)))
+
+
+def _extremes_of_weights(op: Builder, weights: Value) -> Value:
+    """A row with no key left is NaN in any precision, and the graph then zeroes it."""
+    return extremes(op, op.Where(op.IsNaN(weights), 0.0, weights))
 
 
 def _unmasked_extremes(op: Builder, tensor: Value) -> Value:

@@ -15,6 +15,7 @@ from ...graph.operators import COMPARISONS, HEAVY, MOVES, NORMS, QUANTIZERS, REA
 from ...graph.protos import schema_of
 from ...graph.walking import all_tensors, sources
 from ..int8.layers import is_scaled_gemm
+from .poles import near_poles
 from .ranges import Peaks
 from .sentinels import Masks
 
@@ -48,6 +49,7 @@ def stays_fp32(graph: Body, half: DType, peaks: Peaks, masks: Masks) -> dict[str
         ((node, "size or coordinate arithmetic") for node in _coordinates(nodes, half, peaks)),
         ((node, "reduction") for node in _reductions(nodes)),
         ((node, "post-processing") for node in _post_processing(nodes)),
+        ((node, "near a pole") for node in near_poles(nodes, half)),
     ]
     reasons: dict[str, str] = {}
     for node, reason in (pair for pairs in found for pair in pairs):
@@ -137,6 +139,12 @@ def _out_of_range(nodes: list[Node], half: DType, peaks: Peaks, masked: set[Valu
             yield node, "overflow: reads a mask"
         elif guarded and (tiny or node.op not in _FEATURES):
             yield node, "underflow"
+
+
+def overflowing(graph: Body, half: DType, peaks: Peaks) -> list[Node]:
+    largest = float(ml_dtypes.finfo(half).max) / HEADROOM
+    nodes = filter(_computes_in_fp32, graph.walk())
+    return [node for node in nodes if any(peaks.get(value, 0) > largest for value in _fp32_tensors(node))]
 
 
 def _operands(node: Node) -> list[Value]:

@@ -12,7 +12,6 @@ from ...config.calibration_section import CalibrationSettings
 from ...graph.arrays import Array
 from ...graph.files import Document
 from ...graph.ir import Body
-from ..measure.measurements import Measurement
 from . import balance
 from .grid import Grid
 from .layers import Layer, find_layers, quantised_uses
@@ -122,17 +121,17 @@ def _distributions(
     importance = {name: site.importance() for name, site in sites.items() if settings.method == "mse"}
     windows = {w for site in sites.values() if site.per_channel for layer in site.readers if (w := Window.of(layer))}
     correlations: dict[Window | None, Correlation] = {window: Correlation(window) for window in windows}
-    patches = {window: Measurement(window.tensor, window.patches) for window in windows if window.kernel}
-    observer = Observer(document, {name: site.layout for name, site in sites.items()}, mask, extra=patches)
+    patches = {window for window in windows if window.kernel}
+    observer = Observer(document, {name: site.layout for name, site in sites.items()}, mask, windows=patches)
     for key, rows, _ in observer.watch(feeds(), "calibrating: distributions"):
         if key in patches:
-            correlations[key].add(rows.reshape(-1, key.width))
+            correlations[key].add(rows)
             continue
         site = sites[key]
         rows = rows if site.shift is None else (rows - site.shift) * site.factor
         if settings.method != "max":
             histograms[key].add(rows, importance.get(key))
-        for window in {Window.of(layer) for layer in site.readers} & (windows - patches.keys()):
+        for window in {Window.of(layer) for layer in site.readers} & (windows - patches):
             correlations[window].add(rows)
     return {name: histogram.limit(settings) for name, histogram in histograms.items()}, correlations
 

@@ -15,9 +15,11 @@ from ...graph.arrays import Array, Feed
 from ...graph.builder import Builder
 from ...graph.files import Document
 from ...graph.ir import Value
+from ...graph.walking import all_tensors
 from ..measure.emulate import Emulator
 from ..measure.measurements import Measurement, flat, shape, thinned
 from .layers import Layer
+from .rounding import Window
 
 _VALUES_PER_BATCH = 1 << 19
 """Of each tensor, beyond which its positions are thinned. The extremes are still exact."""
@@ -117,10 +119,12 @@ class Observer:
         tensors: Mapping[str, Layout],
         mask: str,
         limit: int = _VALUES_PER_BATCH,
-        extra: Mapping[Any, Measurement] | None = None,
+        windows: Collection[Window] = (),
     ) -> None:
-        self._tensors, self._mask, self._extra = tensors, mask, extra or {}
-        wanted = dict(self._extra)
+        self._tensors, self._mask, self._windows = tensors, mask, windows
+        watched = (value for value in all_tensors(document.graph) if value.name in tensors)
+        self._followers = {value.name: padding.followers(document.graph, mask, value) for value in watched}
+        wanted: dict[Any, Measurement] = {window: Measurement(window.tensor, window.patches) for window in windows}
         for name, layout in tensors.items():
             if mask:
                 wanted[name, "rows"] = Measurement(name, partial(_all_rows, layout))
@@ -131,21 +135,27 @@ class Observer:
         self._emulator = Emulator(document, wanted)
 
     def watch(self, feeds: Iterable[Feed], activity: str) -> Iterator[tuple[Any, Array, Array]]:
-        """Each tensor's name, its rows, and rows that hold its extremes. The `extra` measurements come as they are."""
+        """Each tensor's name, its rows, and rows that hold its extremes. Then each window, with its patches twice."""
         for index, feed in enumerate(feeds):
             progress.note(f"{activity}, batch {index + 1}")
-            real, measured = padding.real_positions(self._mask, feed), self._emulator.measure(feed)[1]
-            for key in self._extra:
-                values = measured.pop(key)
-                yield key, values, values
+            reals, measured = padding.real_positions(self._mask, feed), self._emulator.measure(feed)[1]
+            kept: dict[str, Array] = {}
             for name, layout in self._tensors.items():
                 rows = measured.pop((name, "rows")).reshape(-1, layout.channels)
-                if real is not None and len(rows):
-                    positions = np.delete(measured[name, "shape"], 1 if layout.conv_rank else -1)
-                    keep = padding.real_rows(real, positions.astype(int).tolist())
-                    rows = rows[keep] if keep is not None and len(keep) == len(rows) else rows
+                if reals and len(rows):
+                    sizes = measured[name, "shape"].astype(int).tolist()
+                    positions = np.delete(sizes, 1 if layout.conv_rank else -1) if sizes else ()
+                    keep = padding.laid_over(padding.fitted(reals, self._followers[name], sizes), positions)
+                    if keep is not None and keep.size == len(rows):
+                        kept[name], rows = keep, rows[keep.reshape(-1)]
                 if len(rows):
                     yield name, rows, rows if self._mask else measured[name, "extremes"].reshape(-1, layout.channels)
+            for window in self._windows:
+                patches = measured.pop(window).reshape(-1, window.width)
+                if (keep := kept.get(window.tensor)) is not None and len(patches) % len(keep) == 0:
+                    spread = padding.resampled(keep.reshape(len(keep), -1), len(patches) // len(keep))
+                    patches = patches[spread.reshape(-1)]
+                yield window, patches, patches
 
 
 def _rows(layout: Layout, op: Builder, tensor: Value) -> Value:

@@ -85,7 +85,16 @@ def _layout(node: Node) -> Layout:
 
 
 def first_overflow(exact: Document, typed: Document, feed: Feed) -> Diagnostic | None:
-    """The first node whose result is finite in fp32, and not in the typed graph."""
+    if (first := first_non_finite(exact, typed, feed)) is None:
+        return None
+    node, peak = first
+    message = f"{node.op} {node.name!r} is the first to give NaN or infinity; in fp32 it reaches {peak:.3g}"
+    advice = f'keep it in fp32: `calibration: {{keep: {{"{_pattern(node)}": fp32}}}}`'
+    return Diagnostic(message, node.source, help=advice)
+
+
+def first_non_finite(exact: Document, typed: Document, feed: Feed) -> tuple[Node, float] | None:
+    """The first node whose result is finite in fp32 and not in the typed graph, with its peak in fp32."""
     masks = find_masks(exact.graph).tensors
     origins = {
         value: origin for value, origin in _origins(exact.graph, typed.graph).items() if origin.name not in masks
@@ -95,9 +104,7 @@ def first_overflow(exact: Document, typed: Document, feed: Feed) -> Diagnostic |
     peaks = Emulator(exact, {v: Measurement(origin.name, extremes) for v, origin in suspects.items()}).measure(feed)[1]
     for value, origin in suspects.items():
         if np.isfinite(peak := peaks[value].max(initial=0)) and (node := origin.producer or value.producer):
-            message = f"{node.op} {node.name!r} is the first to give NaN or infinity; in fp32 it reaches {peak:.3g}"
-            advice = f'keep it in fp32: `calibration: {{keep: {{"{_pattern(node)}": fp32}}}}`'
-            return Diagnostic(message, node.source, help=advice)
+            return node, float(peak)
     return None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from ...checks.criteria import Criteria
 from ...checks.judge import OutputJudge, written
 from ...checks.metrics import sample_count
+from ...checks.parts import Part
 from ...checks.references import Reference
 from ...checks.tolerances import METRIC_NAMES, shortfall
 from ...config import Config, user_code
@@ -72,9 +73,9 @@ class Goal:
         except RunError:
             return math.inf
         losses = []
-        for metrics in judge.metrics.values():
-            scores = [score.error**2 / 2 + 1 - score.cosine for score in metrics.scores()]
-            losses.append(float(np.mean(scores or [0])) + 1 - metrics.figures().get("agreement", 1))
+        for result in judge.results().values():
+            scores = [score.error**2 / 2 + 1 - score.cosine for score in result.scores]
+            losses.append(float(np.mean(scores or [0])) + 1 - result.figures.get("agreement", 1))
         return math.inf if judge.faults else sum(losses)
 
     def _judged(
@@ -100,8 +101,8 @@ class Goal:
             message = f"the target's metric returned {type(value).__name__}, not a number"
             raise InputError(Diagnostic(message, self._where)) from None
 
-    def _warning_levels(self, output: str) -> dict[str, float]:
-        return {metric: level.warn for metric, level in self.criteria.levels(output).items()}
+    def _warning_levels(self, part: Part) -> dict[str, float]:
+        return {metric: level.warn for metric, level in self.criteria.levels(part).items()}
 
     def _misses(self, judge: OutputJudge, own: float | None) -> Iterator[str]:
         if self.target is None:
@@ -110,11 +111,9 @@ class Goal:
         if self.target.at_least is not None and own is not None and not own >= self.target.at_least:
             yield f"{self.target.metric} is {own:.6g}, and the target is {self.target.at_least:.6g}"
         aims = self.target.model_dump(include={"error", "cosine", "top1"}, exclude_none=True)
-        yield from _shortfalls(judge, lambda name: aims)
+        yield from _shortfalls(judge, lambda part: aims)
         for metric in aims:
-            if not judge.faults and all(
-                _figure(metrics.figures(), metric) is None for metrics in judge.metrics.values()
-            ):
+            if not judge.faults and all(_figure(figures, metric) is None for _, figures in judge.results().values()):
                 where = self.config.where("calibration", "target", metric)
                 raise InputError(Diagnostic(f"no output of this model has a {METRIC_NAMES[metric]} to measure", where))
 
@@ -124,13 +123,12 @@ def _figure(figures: dict[str, float], metric: str) -> float | None:
     return figures.get(metric, figures.get("agreement") if metric == "top1" else None)
 
 
-def _shortfalls(judge: OutputJudge, aims: Callable[[str], dict[str, float]]) -> Iterator[str]:
-    for name, metrics in judge.metrics.items():
-        figures, scores = metrics.figures(), metrics.scores()
-        for metric, aim in aims(name).items():
+def _shortfalls(judge: OutputJudge, aims: Callable[[Part], dict[str, float]]) -> Iterator[str]:
+    for part, (scores, figures) in judge.results().items():
+        for metric, aim in aims(part).items():
             value, varies = _figure(figures, metric), metric in ("error", "cosine") and len(scores) > 1
             spread = np.std([getattr(score, metric) for score in scores], ddof=1) if varies else 0.0
             margin = _STANDARD_ERRORS * float(spread) / math.sqrt(max(len(scores), 1))
             if value is not None and shortfall(metric, value) + margin > shortfall(metric, aim):
                 reached = f"{written(metric, value)} ± {margin:.1g}" if margin else written(metric, value)
-                yield f"output {name!r} has {METRIC_NAMES[metric]} {reached}, and the target is {aim:.10g}"
+                yield f"{part} has {METRIC_NAMES[metric]} {reached}, and the target is {aim:.10g}"
