@@ -1,6 +1,6 @@
 """Scores an output as a whole, and apart in each piece and each run of channels that has a scale of its own.
 
-Otherwise boxes in pixels hide the scores beside them. What is hard is to tell a small quantity from a dead one.
+Otherwise boxes in pixels hide the scores beside them. A small quantity must be told from a dead channel.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import SourceLine
 from ..graph.arrays import Array
-from .metrics import FEW_VALUES, QUIET, Result, Sums, Tally, is_float
+from .metrics import FEW_VALUES, QUIET, Result, Sums, Tally, is_float, pooled
 from .pieces import Piece
 
 _GAP = 8
@@ -48,7 +48,8 @@ class Part:
 class OutputTally:
     whole: Tally = field(default_factory=Tally)
     pieces: defaultdict[Piece, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    channels: defaultdict[tuple[Piece, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    channels: defaultdict[tuple[Piece, int, int], Tally] = field(default_factory=lambda: defaultdict(Tally))
+    """By piece, axis and number of channels."""
 
     def add(
         self, label: str, got: Array, want: Array, pieces: Sequence[tuple[Piece, Array, Array]], batch: int
@@ -66,21 +67,21 @@ class OutputTally:
         unit = float(np.abs(want.astype(np.float32)).max(initial=0, where=np.isfinite(want)).clip(max=1))
         for piece, ours, theirs in pieces:
             if piece.class_axis is not None:
-                classes = (np.moveaxis(side, piece.class_axis, -1) for side in (ours, theirs))
-                self.pieces[piece].add_winners(*classes, ties=_least_tied)
+                found, wanted = (np.moveaxis(side, piece.class_axis, -1) for side in (ours, theirs))
+                self.pieces[piece].add_winners(found, wanted, _least_tied)
             if piece.path or piece.channel_axes:
                 ours = _less_rounding(ours, theirs, _RESOLUTION * (1 if piece.probabilities else unit))
                 self._add_piece(piece, label, ours, theirs, batch)
 
     def _add_piece(self, piece: Piece, label: str, got: Array, want: Array, batch: int) -> None:
         if piece.path and piece.whole_numbers:
-            self.pieces[piece].agreement.add(np.count_nonzero(got == want), int(np.count_nonzero(~np.isnan(want))))
+            self.pieces[piece].agreement.add(int(np.sum(got == want)), int(np.sum(~np.isnan(want))))
             return
         for ours, theirs in _samples(got, want, batch):
             if piece.path:
                 self.pieces[piece].add(label, ours, theirs)
             for axis in piece.channel_axes if theirs.size else ():
-                self.channels[piece, axis].add(label, ours, theirs, axis)
+                self.channels[piece, axis, theirs.shape[axis]].add(label, ours, theirs, axis)
 
     def results(self, output: str) -> Iterator[tuple[Part, Result]]:
         yield Part(output), self.whole.result()
@@ -91,7 +92,7 @@ class OutputTally:
             least = 0.0 if piece.probabilities else least_size(sums, size, _ROUNDING if is_telling else QUIET)
             has_classes = tally.top1.total >= FEW_VALUES
             yield Part(output, _piece_name(piece), piece.where, has_classes), tally.result(least, _FLAT)
-        for (piece, axis), tally in self.channels.items():
+        for (piece, axis, _), tally in self.channels.items():
             for channels in quiet_bands(np.sum([rows for _, rows in tally.samples], axis=0)):
                 name = _listed("channel" if axis == piece.channel_axes[0] else "column", channels.tolist())
                 name += f" of {_piece_name(piece)}" if piece.path else ""
@@ -132,7 +133,9 @@ def least_size(part: Sums, output_size: float, share: float = QUIET) -> float:
 
 def quiet_bands(rows: Array) -> list[Array]:
     """Given `channel_sums`, each group of channels that lies far below those above it."""
-    each = [Sums(*row) for row in rows.tolist()]
+    each, whole = [Sums(*row) for row in rows.tolist()], pooled(rows)
+    if whole.positives + whole.zeros == whole.size and whole.mean_square <= 1:
+        return []  # probabilities have one scale, however rare a class is
     alive = [index for index, sums in enumerate(each) if sums.size >= _FEWEST_VALUES and not _is_sparse(sums)]
     order = np.array(sorted(alive, key=lambda index: -each[index].mean_square), int)
     squares = np.array([each[index].mean_square for index in order])

@@ -18,7 +18,7 @@ from ..graph.passes import copy_document
 from ..graph.shapes import declare_inputs, refresh
 from ..graph.walking import all_tensors, before
 
-_KEEP_VALUES = RESHAPES | QUANTIZERS | {"Cast"}
+_KEEP_VALUES = RESHAPES | QUANTIZERS | {"Cast", "Clip"}
 _MOST_PIECES = 32
 """A longer Concat joins steps of one kind, as an unrolled loop does."""
 _MOST_CHANNELS = 2048

@@ -103,8 +103,8 @@ def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, A
 
 
 def is_table(items: Array) -> bool:
-    """Whether the last axis may hold several quantities, such as a box and its score."""
-    return is_float(items) and items.ndim > 1 and 1 < items.shape[-1] <= _MOST_COLUMNS
+    """Whether the last axis may hold several quantities, such as a box or a keypoint and its score."""
+    return is_float(items) and items.ndim > 1 and 1 < items.shape[-1] <= (_MOST_COLUMNS if items.ndim == 2 else 8)
 
 
 def _on_one_scale(items: Array, reference: Array) -> Array:

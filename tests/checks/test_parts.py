@@ -92,6 +92,12 @@ def test_dead_and_constant_channels_are_no_fault(tmp_path, precision, noise, siz
     assert (result.errors, result.warnings) == ((), ())
 
 
+def test_a_rare_class_is_no_part_of_its_own(tmp_path):
+    logits = normal(8, 5, scale=1) - np.float32([0, 0, 0, 0, 12])
+    got, want = (np.exp(z) / np.exp(z).sum(1, keepdims=True) for z in (logits + np.float32([0, 0, 0, 0, 1]), logits))
+    assert not plain(tmp_path, "fp16", got, want).errors
+
+
 def test_a_logit_that_crosses_zero_is_no_fault(tmp_path):
     save_graph(tmp_path / "g.onnx", "g (float[1,4] b, float[1,1] s) => (float[1,5] y) { y = Concat<axis=1>(b, s) }")
     want, feed = np.float32([[100, 200, 300, 400, 1e-4]]), {"b": np.zeros((1, 4)), "s": np.zeros((1, 1))}

@@ -144,7 +144,7 @@ class Observer:
                 rows = measured.pop((name, "rows")).reshape(-1, layout.channels)
                 if reals and len(rows):
                     sizes = measured[name, "shape"].astype(int).tolist()
-                    positions = np.delete(sizes, 1 if layout.conv_rank else -1) if sizes else ()
+                    positions = np.delete(sizes, 1 if layout.conv_rank else -1).tolist() if sizes else []
                     keep = padding.laid_over(padding.fitted(reals, self._followers[name], sizes), positions)
                     if keep is not None and keep.size == len(rows):
                         kept[name], rows = keep, rows[keep.reshape(-1)]
