@@ -138,6 +138,12 @@ def schema_of(overload: Any) -> Any:
     return overload._schema
 
 
+def block_run_by(target: Any, args: Any) -> tuple[torch.fx.GraphModule, Any] | None:
+    """The body and the inputs of a `with torch.no_grad()` or `with torch.autocast()` block."""
+    body = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}.get(getattr(target, "__name__", ""))
+    return None if body is None else (args[body], args[body + 1 :])
+
+
 def own_decomposition(overload: Any) -> Callable[..., Any] | None:
     return torch._decomp.decomposition_table.get(overload)
 

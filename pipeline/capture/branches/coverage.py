@@ -7,23 +7,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from ...checks.probes import feed_bytes
 from ...config.profile import Sizes
+from ...errors import ConversionError
+from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError
 from ..diagnose.refusals import too_many_regions
 from ..evidence.candidate import Candidate, Failure
-from ..evidence.probing import Probe, ProbeSet, extreme_feeds, magnified_feeds
+from ..evidence.probing import Probe, ProbeSet, extreme_feeds
 from ..sizes.formula import Formula, all_of, any_of, apply, negation, size
 from ..sizes.space import SizeSpace
 from ..tracing.guards import Guard
 from ..tracing.trace import Trace
 from .composer import Case, Composer
+from .proof import are_same
 from .regions import Region, Regions, not_one
 from .variant import Variant
 
 MAX_GUARD_PROBES = 128
+_MAGNIFICATIONS = (32, 1e4)
+"""To pass the limit of any clamp or threshold that the usual range stays within."""
 
 
 class Unexplained(Exception):
@@ -47,11 +53,34 @@ class Coverage:
     """Sides of branches on values that no probe took."""
     all_run: list[Case] = field(default_factory=list)
     """The cases, when each had to be a whole copy of the model."""
+    unproved: dict[Region, list[Guard]] = field(default_factory=dict)
+    """The regions whose side of a branch was dropped on comparisons alone, each with the guards that it breaks."""
+    not_joined: str = ""
+    """Why, once that has to be allowed."""
+    _met_unproved: bool = False
     _candidates: dict[Variant, Candidate] = field(default_factory=dict)
     _path_finders: dict[Variant, Candidate] = field(default_factory=dict)
     _guard_probes: int = 0
 
     def search(self) -> Candidate:
+        """Sides that are not proved alike are joined. Only if that fails may a comparison stand in for the proof."""
+        self.regions.explore()
+        explored = {region: list(region.proven_harmful) for region in self.regions.all}
+        try:
+            candidate = self._search()
+            if not (self._met_unproved and (failures := candidate.failures(self.probes.all, self.probes))):
+                return candidate
+            self.not_joined = f"joined, {failures[0].problem}"
+        except (ConversionError, Unexplained) as error:
+            if not self._met_unproved:
+                raise
+            self.not_joined = error.diagnostics[0].message if isinstance(error, ConversionError) else str(error)
+        self.regions.all, self.all_run = list(explored), []
+        for region, harmful in explored.items():
+            region.proven_harmful = harmful
+        return self._search()
+
+    def _search(self) -> Candidate:
         while True:
             self.regions.explore()
             if self._assign():
@@ -95,6 +124,7 @@ class Coverage:
     def _assign(self) -> bool:
         """Give each region a variant. False when a guard proved harmful, so that the regions have changed."""
         self.served_by.clear()
+        self.unproved.clear()
         live = [r for r in self.regions.all if not r.rejected and self.space.solve(self.regions.domain(r)).count]
         for region in sorted(live, key=lambda region: -len(region.variant.operators())):
             chosen = list(dict.fromkeys(self.served_by.values()))
@@ -110,18 +140,39 @@ class Coverage:
         return True
 
     def _also_serves(self, variant: Variant, region: Region) -> bool:
-        """Whether the other side of a branch is only a short cut: it does nothing new, and gives the same values."""
-        if variant.decisions or region.variant.decisions or not {*region.variant.operators()} <= {*variant.operators()}:
+        """Whether the region's side of a branch is only a short cut, which gives what this variant gives."""
+        own, domain = region.variant, self.regions.domain(region)
+        if variant.decisions or own.decisions:
             return False
+        if are_same(own.traces[0], variant.traces[0], domain, self.space):
+            # That is of the traces. The graph was translated for other sizes, so it is still compared.
+            return self._matches_across(variant, region)
+        if not {*own.operators()} <= {*variant.operators()}:
+            return False
+        # With none of these, Python takes the same path, and it is only PyTorch that made a size a constant.
+        home = next(other for other in self.regions.all if other.variant is variant)
+        broken = [
+            g for g in self.regions.binding(home) if self.space.solve(all_of([domain, negation(g.condition)])).count
+        ]
+        if broken and not self.not_joined:
+            self._met_unproved = True
+            return False
+        if not (self._matches_across(variant, region) and self._matches_when_magnified(variant, region)):
+            return False
+        if broken:
+            self.unproved[region] = broken
+        return True
+
+    def _matches_across(self, variant: Variant, region: Region) -> bool:
         every_other_example = self.space.solve(self.regions.domain(region)).examples[::2]
         for sizes in every_other_example:
             self.probes.at({**region.variant.example, **sizes})
         self._probe_guards(region.variant, region)
-        inside = [probe for probe in self._inside(region) if probe.outputs]
-        if not inside or self._failures(variant, region):
-            return False
-        feeds = magnified_feeds(inside[0].inputs)
-        wider = [self.probes.call(inside[0].sizes, feed, "stress") for feed in feeds]
+        return any(probe.outputs for probe in self._inside(region)) and not self._failures(variant, region)
+
+    def _matches_when_magnified(self, variant: Variant, region: Region) -> bool:
+        usual = next(probe for probe in self._inside(region) if probe.outputs)
+        wider = (self.probes.call(usual.sizes, _magnified(usual.inputs, k), "stress") for k in _MAGNIFICATIONS)
         return not any(probe.outputs and self._candidate(variant).compare(probe).problem for probe in wider)
 
     def _failures(self, variant: Variant, region: Region) -> list[Failure]:
@@ -216,3 +267,8 @@ class Coverage:
             cases.append(Case(condition, variant, next(filter(None, lines), None), smallest))
         # TensorRT-RTX cannot nest choices, so the last case always runs: it should be the usual one.
         return sorted(cases, key=lambda case: bool(case.condition.at(self.space.profile.corner("opt"))))
+
+
+def _magnified(feed: Feed, scale: float) -> Feed:
+    with np.errstate(over="ignore"):
+        return {name: np.asarray(x * scale, x.dtype) if "float" in x.dtype.name else x for name, x in feed.items()}

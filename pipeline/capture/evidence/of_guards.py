@@ -37,6 +37,8 @@ def guard_evidence(coverage: Coverage) -> dict[str, Any]:
         evidence["summary"] += f", {unprobed} could not be"
     if graphs > 1:
         evidence["summary"] += f"; {graphs} variants joined"
+    if coverage.unproved:
+        evidence["summary"] += "; a short cut was compared, not proved"
     branches = [guard.source for guard in coverage.regions.branching()]
     branches += [decision.source for variant in variants for decision in variant.decisions]
     return evidence | {
@@ -70,6 +72,15 @@ def coverage_warnings(coverage: Coverage) -> Iterator[Diagnostic]:
                 guard.source,
                 help="raise verify.reference_megabytes and verify.reference_seconds, or narrow `dims`",
             )
+    skipped = {guard.source: guard for guards in coverage.unproved.values() for guard in reversed(guards)}
+    for source, guard in skipped.items():
+        yield Diagnostic(
+            f"where {negation(guard.condition)}, the engine takes the other side of this branch: the two gave the "
+            "same results on every probe, but are not proved to be the same",
+            source,
+            (f"they could not be joined: {coverage.not_joined}",),
+            "if they differ on other values, compute the same thing at every size, or keep `dims` to one side",
+        )
     if cases := coverage.all_run:
         opt = coverage.space.profile.corner("opt")
         dims = narrower_dims(cases[-1].condition, coverage.space, opt) if cases[-1].condition.at(opt) else ""

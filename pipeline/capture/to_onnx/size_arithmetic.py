@@ -20,7 +20,7 @@ from ..sizes.space import SizeSpace
 from ..tracing.guards import GuardLog, NotAFormula
 
 _UNARY = {"sqrt": "Sqrt", "sin": "Sin", "cos": "Cos", "tan": "Tan", "tanh": "Tanh"}
-_PYTHON_OPERATORS: dict[Any, str] = {
+PYTHON_OPERATORS: dict[Any, str] = {
     operator.add: "+",
     operator.sub: "-",
     operator.mul: "*",
@@ -120,7 +120,7 @@ def _exact(formula: Formula, space: SizeSpace, node: torch.fx.Node) -> Formula:
 
 def _formula_of(node: torch.fx.Node, known: dict[torch.fx.Node, Formula | None], log: GuardLog) -> Formula | None:
     """Floats follow the program step by step: SymPy regroups their terms, which changes the rounding."""
-    operation = (_PYTHON_OPERATORS | torch_compat.symbolic_math(*_UNARY, "log2")).get(node.target)
+    operation = (PYTHON_OPERATORS | torch_compat.symbolic_math(*_UNARY, "log2")).get(node.target)
     args = [known.get(arg) if isinstance(arg, torch.fx.Node) else arg for arg in node.args]
     if operation and None not in args and not (operation == "round" and len(args) > 1):
         return apply(operation, *args)
