@@ -270,6 +270,20 @@ def is_undecided_condition(error: BaseException) -> bool:
     return type(error).__name__ == "GuardOnDataDependentSymNode" or "data-dependent" in str(error)
 
 
+@contextmanager
+def noting_undecided_conditions(note: Callable[[BaseException], None]) -> Iterator[None]:
+    """Each such error goes to `note` as it is made, since `range(n)` raises one outside any torch function."""
+    kind = pkgutil.resolve_name(f"{_SHAPES}:GuardOnDataDependentSymNode")
+    initialise = kind.__init__
+
+    def noted(error: BaseException, *args: Any, **kwargs: Any) -> None:
+        initialise(error, *args, **kwargs)
+        note(error)
+
+    with patch.object(kind, "__init__", noted):
+        yield
+
+
 def is_unknown_result(error: BaseException) -> bool:
     """Whether an operator was traced that returns a Python value, which only a tensor's values decide."""
     return type(error).__name__ == "DataDependentOutputException"

@@ -64,7 +64,14 @@ def _violated(coverage: Coverage) -> list[tuple[Guard, list[Probe]]]:
     return list(found.items())
 
 
+def handler_warnings(coverage: Coverage) -> list[Diagnostic]:
+    """They also go with a mismatch, whose cause they may be."""
+    traces = (trace for region in coverage.regions.all if not region.rejected for trace in region.variant.traces)
+    return list({warning.where: warning for trace in traces for warning in trace.handlers}.values())
+
+
 def coverage_warnings(coverage: Coverage) -> Iterator[Diagnostic]:
+    yield from handler_warnings(coverage)
     for guard, witnesses in _violated(coverage):
         if not witnesses:
             yield Diagnostic(

@@ -19,6 +19,7 @@ from ..diagnose.source_lines import SourceFinder, is_model_file
 from ..diagnose.source_reading import is_message, numbers_in
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
+from .handlers import Handlers
 from .patching import apply_patch
 
 MAX_DECISIONS = 200
@@ -54,6 +55,7 @@ class Interception(TorchFunctionMode):
         self.used: set[str] = set()
         self.decisions: list[Decision] = []
         self.conditions: list[torch.Tensor] = []
+        self.handlers = Handlers(sources)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -64,6 +66,7 @@ class Interception(TorchFunctionMode):
             stack.enter_context(patch.object(torch.SymInt, "__repr__", self._noting_text(torch.SymInt.__repr__)))
             attention = _with_plain_flags(functional.scaled_dot_product_attention)
             stack.enter_context(patch.object(functional, "scaled_dot_product_attention", attention))
+            stack.enter_context(torch_compat.noting_undecided_conditions(self.handlers.note_error))
             stack.enter_context(self)
             yield
 
@@ -76,6 +79,8 @@ class Interception(TorchFunctionMode):
         if func in _COMPARISONS and any(map(torch_compat.is_traced, args[:2])):
             same_shape = args[0].shape == args[1].shape or _COMPARISONS[func] is torch.isclose
             return same_shape and self._decide(_COMPARISONS[func](*args, **kwargs).all())
+        if not self._log.operator_depth:
+            self.handlers.note_call(func, args, kwargs)
         self._log.operator_depth += 1
         try:
             for lowering in self._by_function.get(func, ()):
@@ -83,6 +88,9 @@ class Interception(TorchFunctionMode):
                     self.used.add(lowering.name)
                     return result
             return func(*args, **kwargs)
+        except Exception as error:
+            self.handlers.note_error(error, func)
+            raise
         finally:
             self._log.operator_depth -= 1
 

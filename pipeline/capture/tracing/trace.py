@@ -11,7 +11,7 @@ import torch
 import torch.fx.traceback
 
 from ...config.profile import Profile, Sizes, names_in
-from ...errors import InputError, SourceLine
+from ...errors import Diagnostic, InputError, SourceLine
 from ...graph import provenance
 from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
@@ -32,6 +32,8 @@ class Trace:
     lowerings: set[str]
     program: Any = None
     error: BaseException | None = None
+    handlers: list[Diagnostic] = field(default_factory=list)
+    """A warning for each `except` that the program cannot follow."""
 
 
 @dataclass
@@ -77,6 +79,7 @@ class Tracer:
             trace.error = error
         finally:
             wrapped.state.restore()
+        trace.handlers = interception.handlers.warnings()
         return trace
 
 

@@ -73,10 +73,15 @@ class Reader:
 
     def _run(self, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        unused: set[torch.fx.Node] = set()
+        for node in reversed(module.graph.nodes):
+            # PyTorch leaves behind every test that it made of a size.
+            if isinstance(node.meta.get("val"), _NUMBERS) and unused.issuperset(node.users):
+                unused.add(node)
         for node in module.graph.nodes:
             if node.op == "get_attr":
                 values[node] = operator.attrgetter(node.target)(module)
-            elif node.op == "call_function":
+            elif node.op == "call_function" and node not in unused:
                 values[node] = self._call(node, *map_arg((node.args, node.kwargs), values.__getitem__))
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
 
@@ -130,7 +135,8 @@ class Reader:
         name = schema.name.partition("::")[2].removesuffix("_")
         form = FORMS.get(name) or FORMS.get(f"{name}.{schema.overload_name}")
         if form and node.target.namespace in ("aten", "pth2trt"):  # type: ignore[union-attr]
-            with contextlib.suppress(Unknown):
+            # A TypeError is from an overload that takes other arguments.
+            with contextlib.suppress(Unknown, TypeError):
                 if term := form(self.terms, node.meta["val"].dtype, *operands):
                     return term
         return self._term(node, f"{schema.name.removesuffix('_')}.{schema.overload_name}", operands)
