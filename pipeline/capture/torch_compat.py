@@ -60,6 +60,28 @@ PARSE_TO = "_parse_to"
 TENSOR_METHODS_MODULE = "torch._tensor"
 
 
+def intercepting_operators(handler: Callable[[Any, Any, dict[str, Any]], Any]) -> Any:
+    """A context in which every ATen operator, TorchScript's too, is `handler(operator, args, kwargs)`."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Interceptor(TorchDispatchMode):
+        def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            return handler(func, args, kwargs or {})
+
+    return Interceptor()
+
+
+def writes_to_an_argument(operator: Any) -> bool:
+    return bool(operator._schema.is_mutable)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Inside, no mode that is watching or altering the model's operators sees one."""
+    with without_function_modes(), _without_dispatch_modes():
+        yield
+
+
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
     """The module inside the wrapper that `torch.compile` returns."""
     return module.get_submodule("_orig_mod") if type(module).__name__ == "OptimizedModule" else None

@@ -25,7 +25,7 @@ def guard_evidence(coverage: Coverage) -> dict[str, Any]:
         for guard, witnesses in _violated(coverage)
     ]
     unread = [text for variant in variants for trace in variant.traces for text in trace.log.unread]
-    count, unprobed = probes.profile.size_count, sum(not entry["probed_at"] for entry in probed)
+    count, unprobed = coverage.space.combinations(probes.profile.dims), sum(not entry["probed_at"] for entry in probed)
     evidence = sampled_evidence(probes, "the guards could not be tested at every size")
     if coverage.space.exhaustive and not unread:
         summary = f"the guards hold at all {count:,} sizes" if count > 1 else "the guards hold at the one declared size"

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .. import torch_compat
 from .holders import ArrayValues, Change, Holder, TensorValues
 from .reachable import Reachable
 
@@ -21,10 +22,12 @@ class ModuleState:
         self._first_effects: list[tuple[Holder, Any]] = []
         self._save()
 
+    @torch_compat.unobserved()
     def changes(self) -> list[Change]:
         """What differs from when the model was loaded."""
         return [change for holder, saved in self._changed() for change in holder.changes_since(saved)]
 
+    @torch_compat.unobserved()
     def restore(self) -> None:
         changed = self._changed()
         self._first_effects = self._first_effects or [(holder, holder.read()) for holder, _ in changed]
