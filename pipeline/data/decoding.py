@@ -90,8 +90,8 @@ def _upright(values: Array, orientation: int) -> Array:
 
 def _by_pillow(contents: bytes) -> Picture:
     file: Any = Image.open(io.BytesIO(contents))
-    tiles = list(file.tile)
-    codec, _, offset, arguments = tiles[0] if tiles else ("", None, 0, "")
+    tile: Any = file.tile[0] if file.tile else ("", None, 0, "")
+    codec, _, offset, arguments = tile
     if codec == "ppm" and arguments[1] > 255:  # Pillow would stretch the values, or cut them to 8 bits
         shape = (file.height, file.width, len(file.mode))
         return Picture(np.frombuffer(contents, ">u2", int(np.prod(shape)), offset).reshape(shape))

@@ -94,7 +94,7 @@ class ImageReader:
         height, width, _ = labels.shape
         places = Image.fromarray(np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width))
         taken = np.asarray(self._sized(places, path, Image.Resampling.NEAREST, padding=0))
-        return np.insert(labels.ravel(), 0, 0)[taken][..., None]
+        return np.insert(labels.ravel(), 0, 0).take(taken)[..., None]
 
     def _pixels(self, picture: Picture, path: Path) -> Array:
         method, grey = Image.Resampling[self.settings.interpolation.upper()], self.settings.letterbox or 0

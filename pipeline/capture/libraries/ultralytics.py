@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+
 from .hints import Hints, comes_from
 
 
-def network_of(model: Any) -> Any:
+def network_of(model: torch.nn.Module) -> torch.nn.Module:
     """Calling a `YOLO` runs a predictor, which reads files and returns Python objects."""
-    return model.model if comes_from(model, "ultralytics", "Model") else model
+    return model.get_submodule("model") if comes_from(model, "ultralytics", "Model") else model
 
 
 def hints(module: Any, is_whole_model: bool) -> Hints | None:

@@ -14,16 +14,16 @@ LENGTHS = re.compile(r"len(gth)?s?$")
 
 def with_lengths(inputs: dict[str, Entry]) -> dict[str, Entry]:
     """Lengths are taken to belong to the sequence before them."""
-    result, axis = dict(inputs), None
+    result, batch, axis = dict(inputs), None, None
     for name, entry in inputs.items():
         shape = entry["shape"]
-        if LENGTHS.search(name) and len(shape) == 1 and entry.get("dtype") in ("int32", "int64") and axis:
+        if LENGTHS.search(name) and shape == [batch] and entry.get("dtype") in ("int32", "int64") and axis:
             result[name] = {"shape": shape, "dtype": entry["dtype"], "length_of": axis}
         elif len(shape) > 1:
             varying = [size for size in shape[1:] if isinstance(size, str)]
             # With two fixed axes, either could be time.
             candidates = varying or [size for size in shape[1:] if size != 1]
-            axis = candidates[0] if len(candidates) == 1 else None
+            batch, axis = shape[0], candidates[0] if len(candidates) == 1 else None
     return result
 
 

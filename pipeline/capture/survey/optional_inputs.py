@@ -12,7 +12,9 @@ from .findings import Entry
 from .trial import Trial
 
 _FROM_TOKENIZERS = ("attention_mask", "token_type_ids", "segment_ids")
-_PLAIN_TYPES = re.compile(r"\b(typing|Optional|Union|None(Type)?|[Ll]ist|[Tt]uple|Sequence|bool|int|float|str)\b")
+_PLAIN_TYPES = re.compile(
+    r"(Callable|Literal)\b.*|\b\w+[.[]|\b(None(Type)?|bool|int|float|str|dtype|device|Generator|Size)\b"
+)
 _SWITCHES = re.compile(r"(return|use|is|need)_\w+|output_(attentions|hidden_states)")
 
 
@@ -58,6 +60,8 @@ def _if_used(name: str, ids: str, inputs: dict[str, Entry], trial: Trial) -> dic
 
 def name_left_out(trial: Trial) -> None:
     taken = {name.partition(".")[0] for name in (*trial.found.inputs, *trial.found.model.get("call", ()))}
+    if not taken <= {p.name for p in trial.parameters}:  # inputs under other names go by position
+        taken |= {p.name for p in trial.parameters[: len(taken)] if p.by_position}
     optional = [p.name for p in trial.parameters if not p.required and p.name not in ("*", "**", *taken)]
     if names := [name for name in optional if _may_be_tensor(trial.model, name)]:
         left_out = (
@@ -85,8 +89,6 @@ def _may_be_tensor(model: torch.nn.Module, parameter: str) -> bool:
         return False
     if isinstance(default, (tuple, list)) and default and all(isinstance(item, (int, float, str)) for item in default):
         return False
-    if annotation in ("list", "tuple"):
-        return True
     return (
         bool(re.search(r"\w", _PLAIN_TYPES.sub("", annotation))) if annotation else not _SWITCHES.fullmatch(parameter)
     )

@@ -128,6 +128,31 @@ def test_an_optional_tensor_is_named(repo, init):
     assert list(inputs) == ["x", "state"] and "left out" not in warnings
 
 
+@pytest.mark.parametrize(
+    ("parameter", "is_named"),
+    [
+        ("extra: Optional[tuple] = None", True),
+        ("extra: 'tuple[torch.Tensor, torch.Tensor] | None' = None", True),
+        ("*, extra: Any = None", True),
+        ("extra=(None, None)", True),
+        ("extra=torch.zeros(1)", True),
+        ("extra: Optional[list[int]] = None", False),
+        ("extra: torch.dtype | None = None", False),
+        ("extra: Optional[Callable[[torch.Tensor], torch.Tensor]] = None", False),
+    ],
+)
+def test_which_parameters_could_be_tensors(repo, init, parameter, is_named):
+    code = f"""
+        from typing import Any, Callable, Optional
+        import torch
+        class Net(torch.nn.Module):
+            def forward(self, x=None, {parameter}):
+                return x + 1
+    """
+    repo.write("other.py", code)
+    assert ("the optional input extra is left out" in init("other.py:Net", shapes=["image=1x4"])[1]) == is_named
+
+
 def test_an_optional_tensor_of_torchscript_is_named(repo, init):
     torch.jit.script(torch.nn.GRUCell(4, 6)).save(repo / "m.ts")
     assert "the optional input hx is left out" in init("m.ts")[1]
