@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from .checks.check import Check
 from .config import Config
 from .config.profile import TensorSpec, describe
-from .errors import Diagnostic
+from .errors import ConversionError, Diagnostic
 from .progress import note
 from .store.structure import Structure
 
@@ -31,30 +32,37 @@ class ExportResult:
 
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
-    """This runs the user's code. It raises ConversionError rather than write a graph that is wrong on a probe."""
+    """This runs the user's code. A graph that is wrong on a probe is a ConversionError."""
     from .capture.to_onnx.interface import last_line, write
     from .capture.to_onnx.interface_report import output_specs, refuse_changing_outputs, refuse_static_dimensions
     from .capture.to_onnx.padded_outputs import pad_outputs
+    from .data.ranges import range_warnings
 
     with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
-        captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
+        try:
+            captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
+        except ConversionError as error:
+            _keep_wrong_graph(error, graph)
+            raise
         refuse_static_dimensions(probes, captured)
         refuse_changing_outputs(probes, last_line(captured.candidate.model))
-        error = max(captured.candidate.compare(probe).error for probe in probes.answered)
+        largest = max(captured.candidate.compare(probe).error for probe in probes.answered)
         captured.candidate.promote()
     if config.export.pad_outputs:
         structure = pad_outputs(captured.candidate.model, probes, structure, config)
         write(captured.candidate.model, graph)
     probes.write(references)
+    if config.export.pad_outputs and (padded := check_export(graph, references)).errors:
+        raise ConversionError("the graph differs from PyTorch once its outputs are padded", *padded.errors)
     evidence = captured.evidence
     return ExportResult(
-        _passed(len(probes.answered), error, evidence["shape_only_sizes"], evidence["summary"]),
+        _passed(len(probes.answered), largest, evidence["shape_only_sizes"], evidence["summary"]),
         output_specs(probes),
         structure,
         captured.exporter,
         evidence,
         captured.lowerings,
-        (*loading_warnings, *captured.warnings),
+        (*loading_warnings, *range_warnings(config, probes.data), *captured.warnings),
     )
 
 
@@ -75,6 +83,25 @@ def _capture(
     from .capture.exporters.modules import capture_module
 
     return (*capture_module(module, config, graph, scratch), warnings)
+
+
+def _keep_wrong_graph(error: BaseException | None, graph: Path) -> None:
+    """With the input that shows it, under the inputs' names, and PyTorch's answer under `expected/`."""
+    import numpy as np
+
+    from .capture.diagnose.mismatch import WrongGraph
+    from .capture.to_onnx.interface import write
+
+    while error and not isinstance(error, WrongGraph):
+        error = error.__cause__
+    if isinstance(error, WrongGraph):
+        write(error.model, graph)
+        arrays: dict[str, Any] = error.probe.inputs | {f"expected/{n}": x for n, x in error.probe.outputs.items()}
+        with zipfile.ZipFile(graph.with_name(graph.name.removesuffix(".onnx") + ".failing_input.npz"), "w") as archive:
+            for name, array in arrays.items():
+                # np.savez would take an input named `file` for its own parameter.
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
+                    np.save(stream, array)
 
 
 def check_export(graph: Path, references: Path) -> Check:

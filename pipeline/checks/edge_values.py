@@ -10,7 +10,7 @@ import numpy as np
 
 from ..config.profile import Profile, TensorSpec
 from ..graph.arrays import Array, Feed
-from .probes import bounds_of, padding_input, random_feed, random_shares, random_values, real_positions
+from .probes import bounds_of, padding_input, random_feed, real_positions, scattered_masks
 
 _MOST_PADDING_IDS = 3
 
@@ -93,7 +93,7 @@ def _tied(draw: _Draw) -> Array:
 
 def _round(draw: _Draw) -> Array:
     """Decimals, halves and whole numbers. Large integers end in a whole hour or a power of ten, or just short of it."""
-    decimal = 10 ** math.floor(math.log10(draw.width / 10))
+    decimal = 10.0 ** math.floor(math.log10(draw.width / 10))
     steps = draw.own.choice([1, 10, 3600, decimal] if draw.whole else [decimal, 5 * decimal, 0.5, 1], draw.shape)
     steps = np.where(steps <= draw.width, steps, decimal)
     short = draw.own.integers(0, 2, draw.shape) if draw.whole else 0
@@ -138,6 +138,7 @@ def edge_feeds(
     profile: Profile, sizes: Mapping[str, int], seed: int = 0, constants: Sequence[float] = ()
 ) -> Iterator[tuple[str, Feed]]:
     """Each kind of value, with its name. `constants` are the model's own thresholds and padding ids."""
+    yield from _padded_feeds(profile, sizes, seed, constants)
     patterns = dict(_PATTERNS)
     if any(_within(constants, spec) for spec in profile.inputs):
         patterns["the model's own thresholds"] = _on_constants
@@ -151,7 +152,6 @@ def edge_feeds(
                 draw = _Draw(spec.shape_at(sizes), low, high, whole, position, own, shared, within)
                 feed[spec.name] = _in_range(pattern(draw), spec)
         yield name, feed
-    yield from _padded_feeds(profile, sizes, seed, constants)
 
 
 def _pads(spec: TensorSpec) -> bool:
@@ -166,10 +166,10 @@ def _within(constants: Sequence[float], spec: TensorSpec) -> list[float]:
 def _in_range(values: Array, spec: TensorSpec) -> Array:
     low, high = bounds_of(spec)
     if "float" in spec.dtype:
-        return np.asarray(np.clip(values, low, high), spec.dtype)
-    # The nearest float64 to a bound of int64 can lie outside it.
-    inside = [np.nextafter(bound, 0) if abs(bound) > 2**53 else bound for bound in (float(low), float(high))]
-    return np.asarray(np.clip(np.rint(values), *inside), spec.dtype)
+        return np.asarray(np.clip(values, low, high) + 0.0, spec.dtype)  # rounding leaves -0, and data does not
+    # Bounds are applied as integers, since a float64 cannot hold every int64.
+    whole = np.clip(np.rint(values), -(2.0**63), np.nextafter(2.0**63, 0)).astype(np.int64)
+    return np.asarray(np.clip(whole, int(low), int(high)), spec.dtype)
 
 
 def _padded_feeds(
@@ -181,9 +181,10 @@ def _padded_feeds(
     others = [spec for spec in profile.inputs if not _pads(spec) and shapes[spec.name]]
     ids = [spec for spec in others if "float" not in spec.dtype]
     filled = ids if ids or pads else others
-    rows = max((shapes[spec.name][0] for spec in (*pads, *filled) if shapes[spec.name]), default=1)
+    batched = [spec for spec in (*pads, *filled) if len(shapes[spec.name]) > (0 if spec.length_of else 1)]
+    rows = max(1, shapes[batched[0].name][0]) if batched else 1
     shares = np.linspace(1, 0.3, rows) if rows > 1 else np.array([0.6])
-    with_empty_row = np.append(random_shares(max(rows, 1), seed)[:-1], 0)
+    with_empty_row = np.append(np.ones(rows - 1), 0)
     paddings = {"padding on the right": (shares, False), "padding on the left": (shares, True)}
     paddings["a row that is all padding"] = with_empty_row, False
     if pads:
@@ -198,10 +199,7 @@ def _padded_feeds(
                 positions = _real_steps(shapes[spec.name], real, left)
                 feed[spec.name] = np.where(positions, feed[spec.name], _in_range(np.array(fill), spec))
             yield name + (f", with the id {fill:.0f}" if known else ""), feed
-    if guessed := [spec for spec in pads if spec.mask_kind and not spec.kind]:
-        # Only its name says that it is a padding mask.
-        generator = np.random.default_rng(seed)
-        scattered = {spec.name: random_values(spec, shapes[spec.name], generator) for spec in guessed}
+    if scattered := scattered_masks(profile, sizes, seed):
         yield "a scattered mask", random_feed(profile, sizes, seed) | scattered
 
 

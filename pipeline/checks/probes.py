@@ -36,17 +36,24 @@ def random_feed(profile: Profile, sizes: Mapping[str, int], seed: int = 0) -> Fe
     for spec in profile.inputs:
         shape = spec.shape_at(sizes)
         if spec.mask_kind or spec.length_of:
-            feed[spec.name] = padding_input(spec, sizes, random_shares(shape[0] if shape else 1, seed))
+            feed[spec.name] = padding_input(spec, sizes, _random_shares(shape[0] if shape else 1, seed))
         else:
-            feed[spec.name] = random_values(spec, shape, generator)
+            feed[spec.name] = _random_values(spec, shape, generator)
     return feed
 
 
+def scattered_masks(profile: Profile, sizes: Mapping[str, int], seed: int = 0) -> Feed:
+    """Noise for the inputs of which only the name says that they mark padding."""
+    generator = np.random.default_rng(seed)
+    guessed = [spec for spec in profile.inputs if spec.mask_kind and not spec.kind]
+    return {spec.name: _random_values(spec, spec.shape_at(sizes), generator) for spec in guessed}
+
+
 def bounds_of(spec: TensorSpec) -> tuple[float, float]:
-    return spec.range or ((-1.0, 1.0) if "float" in spec.dtype and not spec.mask_kind else (0, 1))
+    return spec.range or ((-1.0, 1.0) if "float" in spec.dtype else (0, 1))
 
 
-def random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+def _random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
     low, high = bounds_of(spec)
     if "float" not in spec.dtype:
         return np.asarray(generator.integers(int(low), int(high), shape, dtype=np.dtype(spec.dtype), endpoint=True))
@@ -56,7 +63,7 @@ def random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random
     return values.astype(spec.dtype, copy=False)
 
 
-def random_shares(rows: int, seed: int) -> Array:
+def _random_shares(rows: int, seed: int) -> Array:
     """How much of each row is real. It follows from the seed alone, so that a mask and its lengths agree."""
     shares: Array = 1 - np.random.default_rng(seed).random(rows)
     if rows > 1:

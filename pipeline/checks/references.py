@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,15 +13,21 @@ import numpy as np
 
 from ..config.profile import Sizes, describe
 from ..graph.arrays import Array, Feed
+from .arbitration import Rounding
 
-Origin = Literal["random", "data", "stress"]
-"""`stress` values were made to reach a rare branch: they test the graph's logic, and say nothing of typical ranges."""
+Origin = Literal["random", "data", "edge", "stress"]
+"""`edge` values lie inside the declared ranges. `stress` values were made to reach a rare branch, and may lie outside.
+
+Both test the graph's logic, and say nothing of typical ranges.
+"""
+ORDINARY = ("random", "data")
 
 _INDEX = "index.json"
 
 
-def probe_label(sizes: Sizes, origin: Origin) -> str:
-    return describe(sizes) + {"random": "", "data": " on data", "stress": " on extreme values"}[origin]
+def probe_label(sizes: Sizes, origin: Origin, pattern: str = "") -> str:
+    values = {"random": "", "data": "data", "edge": pattern, "stress": "extreme values"}[origin]
+    return f"{describe(sizes)} on {values}" if values else describe(sizes)
 
 
 @dataclass(frozen=True)
@@ -36,10 +42,13 @@ class Reference:
     _file: Path
     _position: int
     _dtypes: dict[str, dict[str, str]]
+    pattern: str = ""
+    """Which edge values these are."""
+    _least_scales: dict[str, float] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        return probe_label(self.sizes, self.origin)
+        return probe_label(self.sizes, self.origin, self.pattern)
 
     def inputs(self) -> Feed:
         return self._read("inputs")
@@ -47,12 +56,15 @@ class Reference:
     def outputs(self) -> Feed:
         return self._read("outputs")
 
+    def rounding(self) -> Rounding:
+        return Rounding(self._read("exact"), self._read("noise"), self._least_scales)
+
     def _read(self, side: str) -> Feed:
         with np.load(self._file, allow_pickle=False) as archive:
             # The view restores bfloat16, which the .npy format holds as raw bytes.
             return {
                 name: archive[f"{self._position}/{side}/{index}"].view(dtype)
-                for index, (name, dtype) in enumerate(self._dtypes[side].items())
+                for index, (name, dtype) in enumerate(self._dtypes.get(side, {}).items())
             }
 
 
@@ -68,6 +80,8 @@ def load_references(path: Path) -> list[Reference]:
             path,
             position,
             entry["dtypes"],
+            entry.get("pattern", ""),
+            entry.get("least_scales", {}),
         )
         for position, entry in enumerate(index)
     ]
@@ -75,7 +89,7 @@ def load_references(path: Path) -> list[Reference]:
 
 def typical(references: Sequence[Reference]) -> list[Reference]:
     """Those that have values, and no extreme ones."""
-    return [reference for reference in references if reference.has_values and reference.origin != "stress"]
+    return [reference for reference in references if reference.has_values and reference.origin in ORDINARY]
 
 
 class ReferenceWriter:
@@ -85,8 +99,17 @@ class ReferenceWriter:
         self._archive = zipfile.ZipFile(path, "w")
         self._index: list[dict[str, Any]] = []
 
-    def add(self, sizes: Sizes, origin: Origin, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        sides = {"inputs": inputs, "outputs": outputs}
+    def add(
+        self,
+        sizes: Sizes,
+        origin: Origin,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        rounding: Rounding | None = None,
+        pattern: str = "",
+    ) -> None:
+        rounding = rounding or Rounding()
+        sides = {"inputs": inputs, "outputs": outputs, "exact": rounding.exact, "noise": rounding.noise}
         for side, tensors in sides.items():
             for index, array in enumerate(tensors.values()):
                 member = zipfile.ZipInfo(f"{len(self._index)}/{side}/{index}.npy")
@@ -94,6 +117,7 @@ class ReferenceWriter:
                     np.save(stream, array, allow_pickle=False)
         self.add_shapes(sizes, {name: array.shape for name, array in outputs.items()}, origin)
         self._index[-1]["dtypes"] = {s: {n: a.dtype.name for n, a in t.items()} for s, t in sides.items()}
+        self._index[-1] |= {"pattern": pattern, "least_scales": rounding.least_scales}
 
     def add_shapes(self, sizes: Sizes, output_shapes: Mapping[str, tuple[int, ...]], origin: Origin = "random") -> None:
         self._index.append({"sizes": sizes, "origin": origin, "output_shapes": dict(output_shapes), "dtypes": {}})

@@ -6,9 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..config.profile import Profile
 from ..graph.cpu_runner import GraphRunError, GraphRunner
-from .compare import compare_outputs
-from .references import Reference
+from .arbitration import REDRAWS, Rounding, Ruling, arbitrate
+from .compare import Comparison
+from .jittered_graph import JitteredGraph
+from .probes import random_feed
+from .references import ORDINARY, Reference
+
+_FIRST_FRESH_SEED = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -26,25 +32,66 @@ class Replay:
     mismatches: tuple[Mismatch, ...]
     loaded: bool = True
     """False where ONNX Runtime refused the graph. The one mismatch then says why."""
+    tied: int = 0
+    """How many references decided nothing, since rounding alone changes their outputs."""
 
 
-def replay(model: Path | bytes, references: Iterable[Reference], stop_early: bool = False) -> Replay:
+class ExportedGraph:
+    """Stands in for PyTorch, with which it was found to agree, where a reference alone cannot decide."""
+
+    def __init__(self, graph: Path, profile: Profile | None = None) -> None:
+        self._graph, self._profile = graph, profile
+        self.jittered = JitteredGraph(graph)
+
+    def on_fresh_values(self, runner: GraphRunner, reference: Reference) -> Ruling | None:
+        """The ruling at the reference's sizes, on the first random values that meet no tie."""
+        if self._profile is None or reference.origin not in ORDINARY:
+            return None
+        exported = GraphRunner(self._graph)
+        for seed in range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + REDRAWS):
+            feed = random_feed(self._profile, reference.sizes, seed)
+            try:
+                want = exported.run(feed)
+            except GraphRunError:
+                continue  # the model takes only its own data
+            if (ruling := arbitrate(runner.run(feed), feed, want, Rounding(), self.jittered)).outcome != "unstable":
+                return ruling
+        return None
+
+
+def replay(
+    model: Path, references: Iterable[Reference], stop_early: bool = False, exported: ExportedGraph | None = None
+) -> Replay:
+    """`exported` is the graph that this one was made from. Without it, the graph itself shows where its ties are."""
     usable = [reference for reference in references if reference.has_values]
     try:
         runner = GraphRunner(model)
     except GraphRunError as error:
         refused = tuple(Mismatch(reference, f"the graph does not load: {error}") for reference in usable[:1])
         return Replay(0, 0.0, refused, loaded=False)
-    compared, largest, mismatches = 0, 0.0, []
+    exported = exported or ExportedGraph(model)
+    compared, largest, mismatches, tied = 0, 0.0, [], []
     for reference in usable:
-        compared += 1
-        try:
-            result = compare_outputs(runner.run(reference.inputs()), reference.outputs())
-            problem, largest = result.problem, max(largest, result.error)
-        except GraphRunError as error:
-            problem = f"the graph does not run: {error}"
-        if problem:
-            mismatches.append(Mismatch(reference, problem))
+        ruling = _ruling(runner, reference, exported)
+        if ruling.outcome == "unstable":
+            tied.append(Mismatch(reference, f"rounding alone changes the result: {ruling.comparison.problem}"))
+            continue
+        compared, largest = compared + 1, max(largest, ruling.comparison.error)
+        if ruling.comparison.problem:
+            mismatches.append(Mismatch(reference, ruling.comparison.problem))
             if stop_early:
                 break
-    return Replay(compared, largest, tuple(mismatches))
+    if not compared and len(tied) > 1:
+        mismatches = tied  # nothing shows that the graph is right
+    return Replay(compared, largest, tuple(mismatches), tied=len(tied))
+
+
+def _ruling(runner: GraphRunner, reference: Reference, exported: ExportedGraph) -> Ruling:
+    feed = reference.inputs()
+    try:
+        ruling = arbitrate(runner.run(feed), feed, reference.outputs(), reference.rounding(), exported.jittered)
+        if ruling.outcome == "unstable":
+            return exported.on_fresh_values(runner, reference) or ruling
+    except GraphRunError as error:
+        return Ruling("wrong", Comparison(f"the graph does not run: {error}"))
+    return ruling

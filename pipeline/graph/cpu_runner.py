@@ -23,8 +23,16 @@ class GraphRunner:
     The session holds no copy of them. `threads` of 0 is one for each core.
     """
 
-    def __init__(self, model: Path | bytes, weights: Mapping[str, Array] | None = None, threads: int = 0) -> None:
+    def __init__(
+        self,
+        model: Path | bytes,
+        weights: Mapping[str, Array] | None = None,
+        threads: int = 0,
+        profile_prefix: Path | None = None,
+    ) -> None:
         options = onnxruntime.SessionOptions()
+        if profile_prefix:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile_prefix)
         options.log_severity_level = 4
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = threads

@@ -14,7 +14,7 @@ import onnx
 from .. import progress
 from ..checks.check import Check
 from ..checks.references import load_references
-from ..checks.replay import Mismatch, Replay, replay
+from ..checks.replay import ExportedGraph, Mismatch, Replay, replay
 from ..config.fix_section import FixSettings
 from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
@@ -26,6 +26,7 @@ from ..graph.weights import WeightReader
 from .blockers import find_blockers
 from .driver import Driver, RuleStep, rule_fault
 from .graph_functions import apply_function
+from .narrowing import float64_refusal, float64_warnings
 from .registry import all_rules
 from .rule import GraphFunction, Rule
 
@@ -96,15 +97,17 @@ def fix_graph(
     # The graph is full of cycles, and ONNX Runtime is about to load the weights again.
     gc.collect()
     progress.note("comparing the fixed graph with the reference outputs")
-    result = replay(target, load_references(references))
+    exported = ExportedGraph(source, profile)
+    result = replay(target, load_references(references), exported=exported)
     check = _as_check(result)
     if result.mismatches:
-        check = replace(check, errors=(_blame(rewriter, steps, result, target.parent),))
-    return FixResult(check, _firings(steps))
+        check = replace(check, errors=(_blame(rewriter, steps, result, exported, target.parent),))
+    return FixResult(check, _firings(steps), float64_warnings(steps))
 
 
-def check_fix(graph: Path, references: Path) -> Check:
-    return _as_check(replay(graph, load_references(references)))
+def check_fix(graph: Path, references: Path, exported: Path | None = None) -> Check:
+    source = ExportedGraph(exported) if exported and exported.exists() else None
+    return _as_check(replay(graph, load_references(references), exported=source))
 
 
 def _as_check(result: Replay) -> Check:
@@ -115,6 +118,8 @@ def _as_check(result: Replay) -> Check:
     if not result.compared:
         return Check("fix", "fp32", "not_run", "no reference has values", figures)
     summary = f"matches on {result.compared} probes, to {result.largest_error:.1e} of the largest value"
+    if result.tied:
+        summary += f"; rounding alone decides {result.tied} more"
     return Check("fix", "fp32", "passed", summary, figures)
 
 
@@ -122,14 +127,16 @@ def _describe(mismatch: Mismatch) -> str:
     return f"at {mismatch.reference.label}, {mismatch.problem}"
 
 
-def _blame(rewriter: Rewriter, steps: list[RuleStep], failure: Replay, scratch: Path) -> Diagnostic:
+def _blame(
+    rewriter: Rewriter, steps: list[RuleStep], failure: Replay, source: ExportedGraph, scratch: Path
+) -> Diagnostic:
     """Finds the first step after which the graph is wrong, by bisection."""
 
     def replay_after(count: int) -> Replay:
         progress.note(f"looking for the rule at fault: trying the first {count} of {len(steps)} rewrites")
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
             rewriter.write(Path(folder, "partial.onnx"), count)
-            return replay(Path(folder, "partial.onnx"), [mismatch.reference])
+            return replay(Path(folder, "partial.onnx"), [mismatch.reference], exported=source)
 
     # ONNX Runtime may be unable to load what was exported, until some rule has replaced an operator in it.
     mismatch = failure.mismatches[0]
@@ -144,6 +151,8 @@ def _blame(rewriter: Rewriter, steps: list[RuleStep], failure: Replay, scratch: 
         return bool(result.mismatches) and (result.loaded or exported.loaded)
 
     step = steps[bisect_left(range(1, len(steps)), True, key=is_wrong)]
+    if refusal := float64_refusal(step, _describe(mismatch)):
+        return refusal
     notes = [f"it rewrote the {step.operator} node {step.node!r}"]
     if isinstance(step.rule, GraphFunction) and len(own := [s for s in steps if s.rule is step.rule]) > 1:
         lines = ", ".join(map(str, _first_lines(own))) or "no known line"

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 
 from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.checks.compare import compare_outputs, kind_of, peak_of
 from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
-from pth2trt.pipeline.checks.references import ReferenceWriter
+from pth2trt.pipeline.checks.references import ReferenceWriter, load_references
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.fix_section import FixSettings
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
@@ -66,6 +67,15 @@ def write_references(path, model, profile, expected=None, feeds=(), probes=4):
             writer.add(profile.sizes_of({name: array.shape for name, array in feed.items()}), "random", feed, outputs)
 
 
+def assert_equal_at_ties_too(graph, references):
+    """The `fix` check sets aside what rounding could decide, and these tests choose their ties on purpose."""
+    runner = GraphRunner(graph)
+    for reference in load_references(references):
+        want = reference.outputs()
+        whole = {name: max(peak_of(array), 1e-2) for name, array in want.items() if kind_of(array) == "f"}
+        assert compare_outputs(runner.run(reference.inputs()), want, whole).problem is None
+
+
 def fixed(
     graph,
     dims=None,
@@ -92,6 +102,7 @@ def fixed(
         write_references(references, model, profile, expected, feeds, probes)
         result = fix_graph(source, target, profile, FixSettings(**settings), references, Path(name))
         assert result.check.status == "passed", "\n".join(map(str, result.check.errors))
+        assert_equal_at_ties_too(target, references)
         outcome = Fixed(onnx.load(target), Counter({firing.rule: firing.count for firing in result.fired}))
         if build:
             built = build_engine(target, Path(name, "net.engine"), "fp32", profile, BuildSettings(), references)

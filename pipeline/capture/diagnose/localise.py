@@ -12,7 +12,7 @@ import onnx_ir as ir
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ...checks.compare import compare_arrays
+from ...checks.compare import compare_arrays, kind_of, peak_of
 from ...errors import SourceLine
 from ...graph.arrays import Array, Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
@@ -24,6 +24,8 @@ from ..to_onnx.interface import last_line, source_of, write
 
 Values = dict[tuple[SourceLine | None, tuple[int, ...]], list[Array]]
 """A graph's values by line and shape. Under no line are all those of that shape."""
+_LEAST_SCALE = 1e-2
+"""Nothing arbitrates between these values, so each is judged whole, and what is left of a cancellation is let pass."""
 
 
 def first_difference(model: ir.Model, wrapped: WrappedModel, failure: Failure) -> SourceLine | None:
@@ -31,8 +33,10 @@ def first_difference(model: ir.Model, wrapped: WrappedModel, failure: Failure) -
     named = [node for node, source in sources.items() if source and node.name and node.name in failure.run_error]
     if named:
         return sources[max(named, key=lambda node: len(node.name or ""))]
+    peaks = [peak_of(array) for array in failure.probe.outputs.values() if kind_of(array) == "f"]
+    least = min([_LEAST_SCALE, *filter(None, peaks)])
     try:
-        watcher = _Watcher(wrapped, _every_value(model, feed), {_key(s) for s in sources.values() if s})
+        watcher = _Watcher(wrapped, _every_value(model, feed), {_key(s) for s in sources.values() if s}, least)
         with watcher:
             wrapped.run(feed)
     except (GraphRunError, ModelRaised):
@@ -64,8 +68,9 @@ def _every_value(model: ir.Model, feed: Feed) -> Values:
 class _Watcher(TorchFunctionMode):
     """Looks for each line's last result among the graph's values, as PyTorch runs."""
 
-    def __init__(self, wrapped: WrappedModel, values: Values, lines: set[SourceLine]) -> None:
+    def __init__(self, wrapped: WrappedModel, values: Values, lines: set[SourceLine], least_scale: float) -> None:
         super().__init__()
+        self._least_scale = least_scale
         self._sources, self._values, self._traced_lines = wrapped.sources, values, lines
         self._line: SourceLine | None = None
         self._reproduced = True
@@ -83,7 +88,8 @@ class _Watcher(TorchFunctionMode):
             self._line = line
             # A line that only passes a tensor on has no value of its own in the graph.
             candidates = self._values.get((_key(line), array.shape)) or self._values.get((None, array.shape), [])
-            self._reproduced = any(not compare_arrays(value, array).problem for value in candidates)
+            scale = max(self._least_scale, peak_of(array)) if kind_of(array) == "f" else 0.0
+            self._reproduced = any(not compare_arrays(value, array, scale).problem for value in candidates)
         return result
 
     def finish(self) -> SourceLine | None:

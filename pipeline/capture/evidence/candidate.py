@@ -8,22 +8,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
+from ...checks.arbitration import REDRAWS, arbitrate
 from ...checks.compare import Comparison, compare_outputs
+from ...checks.references import ORDINARY
 from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
 from ...graph.onnx_files import data_file
 from ...progress import note
 from ..to_onnx.interface import write
-from .near_ties import differ_only_at_near_ties
 from .probing import Probe, ProbeSet
-
-_REDRAWS = 12
-_NUDGES = 3
-_NUDGE = 4e-7
-"""A few units in the last place of a float32."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,7 @@ class Candidate:
         self._runner: GraphRunner | None = None
         self.results: dict[Probe, Comparison] = {}
         self._run_errors: dict[Probe, str] = {}
+        self._rulings: dict[Probe, str] = {}
 
     def run(self, feed: Feed) -> Feed:
         self._runner = self._runner or GraphRunner(self.path)
@@ -52,20 +48,37 @@ class Candidate:
         if probe not in self.results:
             note(f"comparing with PyTorch at {probe.label}")
             try:
-                self.results[probe] = compare_outputs(self.run(probe.inputs), probe.outputs)
+                self.results[probe] = compare_outputs(
+                    self.run(probe.inputs), probe.outputs, probe.rounding.least_scales
+                )
             except GraphRunError as error:
                 self._run_errors[probe] = str(error)
                 self.results[probe] = Comparison(f"the graph does not run: {error}")
         return self.results[probe]
 
     def failures(self, probes: Iterable[Probe], source: ProbeSet) -> list[Failure]:
-        found: list[Failure] = []
-        for probe in [probe for probe in probes if probe.outputs]:
-            if problem := self.compare(probe).problem:
-                tied = self._is_tied(probe, source)
-                # One failure settles the matter, so the probes after it are not drawn again.
-                if found or not (tied and self._redrawn(probe, source)):
-                    found.append(Failure(probe, problem, tied, self._run_errors.get(probe, "")))
+        """A probe on which rounding decides PyTorch's own result gets other values, or else is set aside."""
+        answered, found = [probe for probe in probes if probe.outputs], list[Failure]()
+        # Small probes are the cheapest to arbitrate, and the first wrong one settles the matter.
+        for probe in sorted(answered, key=lambda probe: sum(array.size for array in probe.inputs.values())):
+            if any(not failure.tied for failure in found):
+                outcome = "wrong" if self.compare(probe).problem else "right"
+            else:
+                outcome = self._outcome(probe, source)
+            if outcome == "unstable" and probe.origin == "edge":
+                source.all.remove(probe)
+                source.edges_set_aside += 1
+                continue
+            if outcome == "unstable":
+                outcome = self._redrawn(probe, source)
+            if outcome != "right":
+                problem = self.results[probe].problem or ""
+                found.append(Failure(probe, problem, outcome == "unstable", self._run_errors.get(probe, "")))
+        agreed = any(probe.origin in ORDINARY and not self.results[probe].problem for probe in answered)
+        if agreed and all(failure.tied for failure in found):
+            for failure in found:
+                failure.probe.inputs, failure.probe.outputs, failure.probe.always_tied = {}, {}, True
+            return []
         return found
 
     def gives_shapes_of(self, probe: Probe) -> bool:
@@ -83,40 +96,30 @@ class Candidate:
         for file in self.path.parent.iterdir():
             os.replace(file, self._destination.with_name(file.name))
 
-    def _is_tied(self, probe: Probe, source: ProbeSet) -> bool:
-        """Whether the values fall on a near tie, as in a sort, which rounding decides."""
-        if not probe.outputs or not self.compare(probe).output:
-            return False
-        return differ_only_at_near_ties(self.run(probe.inputs), probe.outputs) or _is_unstable(probe, source)
+    def _outcome(self, probe: Probe, source: ProbeSet) -> str:
+        if not self.compare(probe).problem:
+            return "right"
+        if probe in self._run_errors:
+            return "wrong"
+        if probe not in self._rulings:
+            note(f"seeing how far rounding moves PyTorch at {probe.label}")
+            got, model = self.run(probe.inputs), source.reference
+            ruling = arbitrate(got, probe.inputs, probe.outputs, probe.rounding, model.jittered, model.in_float64)
+            self._rulings[probe], self.results[probe] = ruling.outcome, ruling.comparison
+        return self._rulings[probe]
 
-    def _redrawn(self, probe: Probe, source: ProbeSet) -> bool:
-        """Give a probe other random values, until they meet no tie. True if the graph is right on those."""
-        if probe.origin == "data":
-            return False
-        for _ in range(_REDRAWS):
-            fresh = source.call(probe.sizes, source.random(probe.sizes), "random")
-            if fresh.outputs and not self.compare(fresh).problem:
-                probe.inputs, probe.outputs, probe.origin = fresh.inputs, fresh.outputs, fresh.origin
-                self.results[probe] = self.results.pop(fresh)
-                source.redrawn += 1
-                return True
-            tied = self._is_tied(fresh, source)
-            self.results.pop(fresh, None)
-            if not tied:
+    def _redrawn(self, probe: Probe, source: ProbeSet) -> str:
+        """Give a probe other random values, until they meet no tie. The outcome is that on those."""
+        for _ in range(REDRAWS):
+            fresh = source.call_on_noise(probe.sizes)
+            if not fresh.outputs:
                 break
-        return False
-
-
-def _is_unstable(probe: Probe, source: ProbeSet) -> bool:
-    generator = np.random.default_rng(0)
-    for _ in range(_NUDGES):
-        nudged = {
-            name: np.asarray(x * (1 + _NUDGE * generator.choice([-1, 1], x.shape)), x.dtype)
-            if x.dtype.kind == "f"
-            else x
-            for name, x in probe.inputs.items()
-        }
-        outputs = source.call(probe.sizes, nudged, probe.origin).outputs
-        if outputs and compare_outputs(outputs, probe.outputs).problem:
-            return True
-    return False
+            outcome, comparison = self._outcome(fresh, source), self.results.pop(fresh)
+            self._rulings.pop(fresh, None)
+            if outcome != "unstable":
+                probe.inputs, probe.outputs = fresh.inputs, fresh.outputs
+                probe.origin, probe.rounding = fresh.origin, fresh.rounding
+                self._rulings[probe], self.results[probe] = outcome, comparison
+                source.redrawn += 1
+                return outcome
+        return "unstable"

@@ -5,25 +5,28 @@ from __future__ import annotations
 from typing import Any
 
 from ...config.profile import Sizes, describe
-from ...errors import Diagnostic
+from ...errors import Diagnostic, is_out_of_memory
 from ..sizes.advice import dim_line, narrower_dims
 from ..sizes.formula import Formula, all_of
-from ..sizes.space import SizeSpace
+from ..sizes.space import SizeSpace, count_declared
 from .probing import Probe, ProbeSet
 
 _SHOWN = 3
 
 
 def sampled_evidence(probes: ProbeSet, reason: str) -> dict[str, Any]:
-    compared = distinct_sizes(probes.answered)
+    compared, declared = distinct_sizes(probes.answered), count_declared(probes.profile)
     return {
         "kind": "sampled",
-        "summary": f"{len(compared):,} of {probes.profile.size_count:,} sizes were sampled: {reason}",
-        "declared_sizes": probes.profile.size_count,
+        "summary": f"{len(compared):,} of {declared:,} sizes were sampled: {reason}",
+        "declared_sizes": declared,
         "compared_sizes": compared,
         "shape_only_sizes": distinct_sizes([probe for probe in probes.all if probe.shapes]),
         "sizes_where_the_model_raises": distinct_sizes([probe for probe in probes.all if probe.raised]),
         "probes_redrawn_at_ties": probes.redrawn,
+        "edge_probes": sum(probe.origin == "edge" for probe in probes.answered),
+        "edge_probes_set_aside": probes.edges_set_aside,
+        "edge_probes_past_budget": probes.edges_past_budget,
     }
 
 
@@ -43,6 +46,10 @@ def rejected_sizes(probes: ProbeSet, space: SizeSpace, guards: list[Formula]) ->
         shown = "; ".join(map(describe, bad[:_SHOWN]))
         if len(bad) > _SHOWN:
             shown += f" and {len(bad) - _SHOWN} more"
+        if is_out_of_memory(str(error)):
+            message = f"this machine ran out of memory at {shown}, so the engine is not checked there"
+            reports.append(Diagnostic(message, error.where, (str(error),), "export on a machine with more memory"))
+            continue
         advice = "declare only sizes that it takes, with a `step` or a narrower range"
         reports.append(
             Diagnostic(

@@ -1,17 +1,18 @@
-"""Calls the model at chosen sizes and keeps its answers, within the budgets for memory and time."""
+"""Calls the model at chosen sizes and keeps its answers, within the budgets for memory and work."""
 
 from __future__ import annotations
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from ...checks.probes import feed_bytes, probe_sizes, random_feed
-from ...checks.references import Origin, ReferenceWriter, probe_label
+from ...checks.arbitration import Jittered, Rounding, same_shapes
+from ...checks.compare import distance, kind_of, tolerance
+from ...checks.probes import feed_bytes, probe_sizes, random_feed, scattered_masks
+from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
 from ...config import Config
 from ...config.profile import Sizes
 from ...data import batches
@@ -23,12 +24,27 @@ DATA_BATCHES = 4
 """How many batches of `data` become references."""
 MIN_PROBES = 3
 _EXTRA_PROBES_WITHOUT_GUARDS = 8
+_ROOMY_BATCH, _ROOMY_SIDE = 3, 9
+"""The least sizes at which rows can differ, and a row can hold padding and ties."""
+_NOISY = 0.2
+"""The share of the tolerance past which PyTorch's own error could be blamed on a graph."""
+_COST_OF_FLOAT64 = 8
 
 
 class ModelRaised(Exception):
     def __init__(self, summary: str, where: SourceLine | None) -> None:
         super().__init__(summary)
         self.where = where
+
+
+@dataclass(frozen=True)
+class ReferenceModel:
+    run: Callable[[Feed], Feed]
+    """Raises ModelRaised."""
+    work: Callable[[Feed], float]
+    """Of one call, in nominal seconds."""
+    jittered: Jittered
+    in_float64: Callable[[Feed], Feed | None] | None = None
 
 
 @dataclass(eq=False)
@@ -42,10 +58,14 @@ class Probe:
     raised: ModelRaised | None = None
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The expected output shapes at a size past the budget."""
+    pattern: str = ""
+    rounding: Rounding = field(default_factory=Rounding)
+    always_tied: bool = False
+    """Rounding decided the result on all the values that were tried at this size, so it has none."""
 
     @property
     def label(self) -> str:
-        return probe_label(self.sizes, self.origin)
+        return probe_label(self.sizes, self.origin, self.pattern)
 
 
 @dataclass(frozen=True)
@@ -58,23 +78,32 @@ class Footprint:
 
 
 class ProbeSet:
-    def __init__(self, config: Config, run: Callable[[Feed], Feed]) -> None:
-        self.profile, self.run, self._config = config.profile, run, config
+    def __init__(self, config: Config, reference: ReferenceModel) -> None:
+        self.profile, self.reference, self._config = config.profile, reference, config
         self.all: list[Probe] = []
         self.varying_axes: set[tuple[str, int]] = set()
         """Axes of outputs that tracing found to vary, though every probe may have given one size."""
         self.redrawn = 0
         """How many probes fell on a near tie, and were drawn again."""
+        self.edge_sizes: list[Sizes] = []
+        self.edges_set_aside = 0
+        """On how many edge values PyTorch raised, was not finite, or was unstable."""
+        self.edges_past_budget = 0
         self.budget = int(config.verify.reference_megabytes * 2**20)
         self.footprint: Callable[[Sizes], Footprint] = self._inputs_alone
-        self._bytes_left, self._seconds_left = self.budget, config.verify.reference_seconds
-        self._timings: list[tuple[Sizes, float]] = []
-        self._seeds = itertools.count(config.verify.seed * 1000)
-        self._data = list(itertools.islice(batches(config), DATA_BATCHES)) if config.data else []
+        self.seed = config.verify.seed * 1000
+        self.data = list(itertools.islice(batches(config), DATA_BATCHES)) if config.data else []
+        self._bytes_left = self.budget
+        self._measured: tuple[Sizes, float] | None = None
+        self._seeds = itertools.count(self.seed)
 
     @property
     def answered(self) -> list[Probe]:
         return [probe for probe in self.all if probe.outputs]
+
+    @property
+    def ordinary(self) -> list[Probe]:
+        return [probe for probe in self.answered if probe.origin in ORDINARY]
 
     def at(self, sizes: Sizes) -> Probe:
         """The probe at this size, which is made on first use."""
@@ -84,13 +113,13 @@ class ProbeSet:
         if not self._affordable(sizes):
             self.all.append(Probe(sizes))
             return self.all[-1]
-        fitted = next(filter(None, (self._fitted(batch, sizes) for batch in self._data)), None)
-        return self.keep(self.call(sizes, fitted or self.random(sizes), "data" if fitted else "random"))
+        fitted = next(filter(None, (self._fitted(batch, sizes) for batch in self.data)), None)
+        return self.keep(self.call(sizes, fitted, "data") if fitted else self.call_on_noise(sizes))
 
     def add_data(self) -> None:
-        for batch in self._data:
+        for batch in self.data:
             sizes = self.profile.sizes_of({name: array.shape for name, array in batch.items()})
-            if sizes is not None and self._affordable(sizes) and not any(_same(p.inputs, batch) for p in self.all):
+            if sizes is not None and self._affordable(sizes) and not self.has(batch):
                 self.keep(self.call(sizes, {spec.name: batch[spec.name] for spec in self.profile.inputs}, "data"))
 
     def add_planned(self, without_guards: bool = False) -> None:
@@ -103,28 +132,65 @@ class ProbeSet:
         smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"))
         if not (largest.outputs or largest.raised):
             for name, size in largest.sizes.items():
-                self.at({**smallest, name: size})
+                self.at(self.profile.nearest_allowed({**smallest, name: size}))
+        roomy = self._least_roomy_sizes()
+        is_new = all(probe.sizes != roomy for probe in self.all)
+        if is_new and self._affordable(roomy) and (probe := self.call_on_noise(roomy)).outputs:
+            self.keep(probe)
         # Values can matter as much as sizes, and a static model has only one size.
-        lacking = 0 if self._data else MIN_PROBES - len(self.answered)
+        lacking = 0 if self.data else MIN_PROBES - len(self.answered)
         for _ in range(lacking):
             if self._affordable(self.answered[0].sizes):
-                self.keep(self.call(self.answered[0].sizes, self.random(self.answered[0].sizes), "random"))
+                self.keep(self.call_on_noise(self.answered[0].sizes))
+
+    def add_float64(self) -> None:
+        """Where PyTorch's own error is large, the later checks need the truth, and have no PyTorch to ask."""
+        if not (in_float64 := self.reference.in_float64):
+            return
+        first, spent = self.roomy(self.ordinary), 0.0
+        for probe in [first, *sorted(self.answered, key=lambda probe: self._work(probe.sizes))]:
+            if not probe.rounding.exact:
+                spent += _COST_OF_FLOAT64 * self._work(probe.sizes)
+                if spent > self._config.verify.reference_seconds:
+                    return
+                note(f"running the model in float64 at {probe.label}")
+                probe.rounding.exact = same_shapes(in_float64(probe.inputs), probe.outputs)
+            if probe is first and not _is_noisy(first):
+                return
+
+    def roomy(self, among: list[Probe]) -> Probe:
+        """The cheapest that is not too small for edge values."""
+        least = self._least_roomy_sizes()
+
+        def rank(probe: Probe) -> tuple[int, int]:
+            cramped = sum(probe.sizes[name] < size for name, size in least.items())
+            return cramped, self.footprint(probe.sizes).all_tensors
+
+        return min(among, key=rank)
 
     def random(self, sizes: Sizes) -> Feed:
         return random_feed(self.profile, sizes, next(self._seeds))
 
-    def call(self, sizes: Sizes, feed: Feed, origin: Origin) -> Probe:
+    def call_on_noise(self, sizes: Sizes) -> Probe:
+        probe = self.call(sizes, feed := self.random(sizes), "random")
+        # An input that is only named like a padding mask may be another kind, of which a full row hides everything.
+        if not _has_numbers(probe) and (scattered := scattered_masks(self.profile, sizes, next(self._seeds))):
+            other = self.call(sizes, feed | scattered, "random")
+            return other if _has_numbers(other) else probe
+        return probe
+
+    def call(self, sizes: Sizes, feed: Feed, origin: Origin, pattern: str = "") -> Probe:
         """Run the model without keeping the result."""
-        probe, started = Probe(sizes, origin, feed), time.monotonic()
+        probe = Probe(sizes, origin, feed, pattern=pattern)
         note(f"running the model at {probe.label}")
         try:
-            probe.outputs = self.run(feed)
+            probe.outputs = self.reference.run(feed)
         except ModelRaised as error:
             probe.inputs, probe.raised = {}, ModelRaised(str(error), error.where)
-        else:
-            self._timings.append((sizes, time.monotonic() - started))
-        self._seconds_left -= time.monotonic() - started
         return probe
+
+    def has(self, feed: Feed) -> bool:
+        return any(_same(probe.inputs, feed) for probe in self.all)
 
     def keep(self, probe: Probe) -> Probe:
         self._bytes_left -= sum(array.nbytes for array in (*probe.inputs.values(), *probe.outputs.values()))
@@ -135,24 +201,43 @@ class ProbeSet:
         with ReferenceWriter(path) as writer:
             for probe in self.all:
                 if probe.outputs:
-                    writer.add(probe.sizes, probe.origin, probe.inputs, probe.outputs)
+                    writer.add(probe.sizes, probe.origin, probe.inputs, probe.outputs, probe.rounding, probe.pattern)
                 elif probe.shapes:
                     writer.add_shapes(probe.sizes, probe.shapes)
+
+    def affords_edge(self, sizes: Sizes) -> bool:
+        """Edge values have a budget of work to themselves, so that large sizes do not crowd them out."""
+        return self._affordable(sizes, [probe for probe in self.answered if probe.origin == "edge"])
+
+    def _least_roomy_sizes(self) -> Sizes:
+        leading = {spec.shape[0] for spec in self.profile.inputs if len(spec.shape) > 1}
+        least = {name: _ROOMY_BATCH if name in leading else _ROOMY_SIDE for name in self.profile.dims}
+        sizes = {name: dim.sizes for name, dim in self.profile.dims.items()}
+        return self.profile.nearest_allowed(
+            {name: next((size for size in sizes[name] if size >= least[name]), sizes[name][-1]) for name in sizes}
+        )
 
     def _inputs_alone(self, sizes: Sizes) -> Footprint:
         size = feed_bytes(self.profile, sizes)
         return Footprint(size, size, 0)
 
-    def _affordable(self, sizes: Sizes) -> bool:
+    def _affordable(self, sizes: Sizes, paid_for: list[Probe] | None = None) -> bool:
         if not self.answered:
             return True  # with no values at all, nothing would be checked
         needed = self.footprint(sizes)
-        rates = [seconds / max(1, self.footprint(at).all_tensors) for at, seconds in self._timings]
+        spent = sum(self._work(probe.sizes) for probe in (self.ordinary if paid_for is None else paid_for))
         return (
             feed_bytes(self.profile, sizes) + needed.outputs <= self._bytes_left // 2
             and needed.largest_tensor <= self.budget
-            and min(rates) * needed.all_tensors <= self._seconds_left / 2
+            and self._work(sizes) <= (self._config.verify.reference_seconds - spent) / 2
         )
+
+    def _work(self, sizes: Sizes) -> float:
+        """It is counted once, and taken to grow as the tensors do."""
+        if self._measured is None:
+            self._measured = self.answered[0].sizes, self.reference.work(self.answered[0].inputs)
+        at, work = self._measured
+        return work * self.footprint(sizes).all_tensors / max(1, self.footprint(at).all_tensors)
 
     def _fitted(self, batch: Feed, sizes: Sizes) -> Feed | None:
         """The batch at these sizes, if only its number of rows has to change."""
@@ -165,15 +250,18 @@ class ProbeSet:
         return feed
 
 
+def _has_numbers(probe: Probe) -> bool:
+    floats = [array for array in probe.outputs.values() if kind_of(array) == "f"]
+    return bool(probe.outputs) and not any(np.isnan(array).any() for array in floats)
+
+
+def _is_noisy(probe: Probe) -> bool:
+    pairs = [(exact, probe.outputs[name]) for name, exact in probe.rounding.exact.items()]
+    return any((distance(exact, own) > _NOISY * tolerance(own)).any() for exact, own in pairs)
+
+
 def _same(left: Feed, right: Feed) -> bool:
     return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
-
-
-def magnified_feeds(feed: Feed) -> Iterator[Feed]:
-    """The floats scaled up, until they pass the limit of any clamp or threshold that the usual range stays within."""
-    for scale in (32, 1e4):
-        with np.errstate(over="ignore"):
-            yield {name: np.asarray(x * scale, x.dtype) if "float" in x.dtype.name else x for name, x in feed.items()}
 
 
 def extreme_feeds(feed: Feed) -> Iterator[Feed]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...checks.probes import feed_bytes
+from ...config.profile import describe
 from ...errors import Diagnostic, SourceLine
 from ...graph.arrays import Array
 from .probing import Probe, ProbeSet
@@ -16,7 +16,7 @@ _TRIES = 3
 
 
 def weak_evidence(probes: ProbeSet, where: SourceLine | None) -> list[Diagnostic]:
-    answered = probes.answered
+    answered = probes.ordinary
     warnings = [
         Diagnostic(f"output {name!r} {flaw}, so the checks prove little about it", where, help=_REAL_VALUES)
         for name in answered[0].outputs
@@ -31,6 +31,12 @@ def weak_evidence(probes: ProbeSet, where: SourceLine | None) -> list[Diagnostic
             )
             for name in _ignored_inputs(probes)
         ]
+    if tied := [describe(probe.sizes) for probe in probes.all if probe.always_tied]:
+        message = f"rounding decides PyTorch's own result at {'; '.join(tied[:_TRIES])}, so no value was checked there"
+        warnings.append(Diagnostic(message, where, help="use trained weights and real `data`"))
+    if probes.edges_past_budget:
+        message = f"{probes.edges_past_budget} probes of edge values were past the budget, and were not run"
+        warnings.append(Diagnostic(message, help="raise verify.reference_megabytes and verify.reference_seconds"))
     return warnings
 
 
@@ -46,10 +52,9 @@ def _flaw(arrays: list[Array]) -> str | None:
 
 
 def _ignored_inputs(probes: ProbeSet) -> Iterator[str]:
-    cheapest = sorted(probes.answered, key=lambda probe: feed_bytes(probes.profile, probe.sizes))
+    base = probes.roomy(probes.ordinary)
     for spec in probes.profile.inputs:
-        verdicts = (_changes_an_output(spec.name, probe, probes) for probe in (cheapest * _TRIES)[:_TRIES])
-        if not any(verdicts):
+        if not any(_changes_an_output(spec.name, base, probes) for _ in range(_TRIES)):
             yield spec.name
 
 

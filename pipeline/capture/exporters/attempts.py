@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 import torch
 
+from ...config.profile import Sizes
 from ...errors import ConversionError, Diagnostic
 from ...progress import note
+from ...surgery.narrowing import narrowed_at
 from .. import torch_compat
 from ..branches.composer import Composer
 from ..branches.coverage import Coverage, Unexplained
 from ..branches.regions import NeedsSymbolicBuiltins, Regions
-from ..diagnose.mismatch import explain_mismatch
+from ..diagnose.mismatch import refusal_for_mismatch
 from ..diagnose.refusals import ExporterFault
 from ..diagnose.source_lines import is_model_file, summary_of
 from ..evidence.canary import canary_faults, untested_release
 from ..evidence.candidate import Candidate, Failure
-from ..evidence.of_guards import coverage_warnings, guard_evidence
+from ..evidence.edge_probes import add_edge_probes
+from ..evidence.of_guards import coverage_warnings, guard_evidence, handler_warnings
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
 from ..evidence.probing import Probe, ProbeSet
 from ..lowering import Lowering
 from ..model.wrapped import WrappedModel
+from ..sizes.formula import any_of
 from ..sizes.space import SizeSpace
 from ..to_onnx.translation import Translator
 from ..tracing.trace import Tracer
@@ -121,15 +125,17 @@ class Exporters:
         first = regions.add(self.example.sizes).variant
         self.probes.footprint = first.footprint_model()
         self.probes.add_planned()
-        composer = Composer(wrapped, Translator(self.lowerings, settings.opset, wrapped.sources, space), space)
+        translator = Translator(self.lowerings, settings.opset, wrapped.sources, space)
+        composer = Composer(wrapped, translator, space)
         coverage = Coverage(regions, composer, self.probes, space, self._candidate, settings.max_variants)
         try:
             candidate = coverage.search()
-            if failures := candidate.failures(self.probes.all, self.probes):
-                raise ExporterFault(explain_mismatch(candidate.model, failures, wrapped))
+            if failures := self._failures(candidate, _domains(coverage)):
+                raise refusal_for_mismatch(candidate.model, failures, wrapped, self.probes, *handler_warnings(coverage))
         except Unexplained as wrong:
             model = composer.single_path(coverage.trace_taken(wrong.variant, wrong.failures[0].probe))
-            raise ExporterFault(explain_mismatch(model, wrong.failures, wrapped)) from None
+            suspects = handler_warnings(coverage)
+            raise refusal_for_mismatch(model, wrong.failures, wrapped, self.probes, *suspects) from None
         finally:
             live = [region for region in regions.all if not region.rejected]
             self._branches_seen |= bool(regions.branching() and len(live) > 1) or len(first.traces) > 1
@@ -138,16 +144,15 @@ class Exporters:
         self.probes.varying_axes = {(names[index], axis) for index, axis in first.varying_axes()}
         used = {name for variant in coverage.served_by.values() for trace in variant.traces for name in trace.lowerings}
         rejected = tuple(rejected_sizes(self.probes, space, [guard.condition for guard in first.guards]))
-        warnings = (*rejected, *coverage_warnings(coverage))
+        warnings = (*rejected, *coverage_warnings(coverage), *narrowed_at(translator.narrowed))
         return Captured(candidate, "dynamo", guard_evidence(coverage), tuple(sorted(used)), warnings, rejected)
 
     def _with_torchscript(self, instead_of: Diagnostic | None = None) -> Captured:
         note("exporting with the TorchScript exporter")
         self.probes.add_planned(without_guards=True)
         candidate = self._candidate(export_torchscript(self.wrapped, self.example, self.lowerings, self.scratch))
-        failures: list[Failure] = candidate.failures(self.probes.all, self.probes)
-        if failures:
-            raise ExporterFault(explain_mismatch(candidate.model, failures, self.wrapped))
+        if failures := self._failures(candidate):
+            raise refusal_for_mismatch(candidate.model, failures, self.wrapped, self.probes)
         rejected = tuple(rejected_sizes(self.probes, SizeSpace(self.wrapped.profile), []))
         warnings = list(rejected)
         if instead_of:
@@ -155,6 +160,13 @@ class Exporters:
             warnings.append(Diagnostic(message, instead_of.where, instead_of.notes))
         evidence = sampled_evidence(self.probes, "the TorchScript exporter keeps no guards")
         return Captured(candidate, "torchscript", evidence, (), tuple(warnings), rejected)
+
+    def _failures(self, candidate: Candidate, domains: Sequence[Callable[[Sizes], bool]] = ()) -> list[Failure]:
+        """Edge values come last: they use the graph's own constants, and are wasted on one that is plainly wrong."""
+        if failures := candidate.failures(self.probes.all, self.probes):
+            return failures
+        add_edge_probes(self.probes, candidate.model, domains)
+        return candidate.failures(self.probes.all, self.probes)
 
     def _candidate(self, model: ir.Model) -> Candidate:
         return Candidate(model, self.destination, self.scratch)
@@ -166,3 +178,10 @@ class Exporters:
             if not (probe.outputs or probe.raised) and region and not region.rejected:
                 shapes = region.variant.output_shapes(probe.sizes)
                 probe.shapes = dict(zip(self.wrapped.outputs.values(), shapes, strict=True))
+
+
+def _domains(coverage: Coverage) -> list[Callable[[Sizes], bool]]:
+    """For each variant in the graph, whether it serves a size."""
+    served = coverage.served_by
+    own = [[region for region in served if served[region] is variant] for variant in dict.fromkeys(served.values())]
+    return [any_of(map(coverage.regions.domain, regions)).at for regions in own]

@@ -16,7 +16,8 @@ from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
 from ...store.structure import Structure
 from ..evidence.first_call import first_answer
-from ..evidence.memory import refuse_memory
+from ..evidence.memory import refuse_later_memory, refuse_memory
+from ..evidence.module_reference import module_reference
 from ..evidence.probing import ProbeSet
 from ..evidence.weak_evidence import weak_evidence
 from ..lowering import Lowering
@@ -33,17 +34,19 @@ def capture_module(
     module = SavedProgram(model, config) if isinstance(model, torch.export.ExportedProgram) else model
     with _quiet_pytorch(), _eval_mode(model):
         wrapped = WrappedModel(module, config)
-        probes = ProbeSet(config, wrapped.run)
+        probes = ProbeSet(config, module_reference(wrapped.run))
         if wrapped.state.settles_on_first_call:
             probes.at(config.profile.corner("opt"))
         example = first_answer(probes, config)
         refuse_memory(wrapped, probes, example)
         captured = Exporters(wrapped, probes, example, _lowerings(config), graph, scratch).capture()
+        refuse_later_memory(wrapped, probes)
         if isinstance(module, SavedProgram) and captured.rejected:
             message = "the saved program was exported for other sizes than the config declares"
             raise ConversionError(
                 *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
             )
+        probes.add_float64()
         weak = weak_evidence(probes, wrapped.definition)
     return replace(captured, warnings=(*captured.warnings, *weak)), probes, wrapped.structure
 

@@ -14,12 +14,14 @@ from ...errors import ConversionError, Diagnostic, InputError
 from ...graph import provenance
 from ...graph.arrays import Feed
 from ...graph.cpu_runner import GraphRunError, GraphRunner
+from ...graph.work import work_of_graph
 from ...store.structure import Structure
 from ..diagnose.source_lines import SourceFinder
 from ..evidence.candidate import Candidate
+from ..evidence.edge_probes import add_edge_probes
 from ..evidence.first_call import first_answer
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
-from ..evidence.probing import ModelRaised, ProbeSet
+from ..evidence.probing import ModelRaised, ProbeSet, ReferenceModel
 from ..evidence.weak_evidence import weak_evidence
 from ..model.output_names import OutputError, choose_outputs
 from ..sizes.space import SizeSpace
@@ -48,9 +50,14 @@ def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tupl
             raise ModelRaised(str(error), where) from None
         return {name: result[own] for name, own in outputs.items()}
 
-    probes = ProbeSet(config, run)
+    def work(feed: Feed) -> float:
+        return work_of_graph(file, {inputs[name]: array for name, array in feed.items()})
+
+    # The same runtime runs the same operators on both sides, so rounding excuses nothing.
+    probes = ProbeSet(config, ReferenceModel(run, work, jittered=lambda feed, amplitude, seed: None))
     first_answer(probes, config)
     probes.add_planned(without_guards=True)
+    add_edge_probes(probes, model)
     candidate = Candidate(model, graph, scratch)
     if failures := candidate.failures(probes.all, probes):
         message = f"{file.name} gives other results when it is run again at {failures[0].probe.label}"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ...checks.references import ORDINARY
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import Diagnostic, InputError
@@ -73,13 +74,14 @@ def _pad_probe(probe: Probe, name: str, axis: int, rows: int, config: Config) ->
         shape = probe.shapes[name]
         probe.shapes |= {name: (*shape[:axis], rows, *shape[axis + 1 :]), _count_of(name): (1,)}
     if name in probe.outputs:
-        array = probe.outputs[name]
-        count = array.shape[axis]
-        if count > rows and probe.origin != "stress":
+        count = probe.outputs[name].shape[axis]
+        if count > rows and probe.origin in ORDINARY:
             message = f"at {probe.label}, the output {name!r} has {count} rows, which do not fit in {rows}"
             raise _refusal(config, message, "raise the number, or limit the rows in the model")
-        padding = np.zeros((*array.shape[:axis], rows, *array.shape[axis + 1 :]), array.dtype)
-        probe.outputs[name] = np.concatenate([array, padding], axis).take(range(rows), axis)
+        for tensors in (probe.outputs, probe.rounding.exact, probe.rounding.noise):
+            if (array := tensors.get(name)) is not None:
+                padding = np.zeros((*array.shape[:axis], rows, *array.shape[axis + 1 :]), array.dtype)
+                tensors[name] = np.concatenate([array, padding], axis).take(range(rows), axis)
         probe.outputs[_count_of(name)] = np.array([count], np.int64)
 
 

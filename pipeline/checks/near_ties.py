@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from ...checks.compare import compare_arrays
-from ...graph.arrays import Array
+from ..graph.arrays import Array
+from .compare import compare_arrays
 
 LARGEST_SCORE_ERROR = 1e-4
 """Of the best score. Scores that differ by more are wrong, and excuse nothing."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from pth2trt.pipeline.capture.evidence.near_ties import differ_only_at_near_ties
+from pth2trt.pipeline.checks.near_ties import differ_only_at_near_ties
 from pth2trt.pipeline.errors import ConversionError
 from support.convert import exported, module_of
 
