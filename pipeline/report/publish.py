@@ -35,6 +35,9 @@ class Publisher:
         """An earlier run's report must not stand for this one, and a bad path should not wait an hour to be told."""
         if self.junit:
             try:
+                if not _may_replace(self.junit):
+                    problem = f"--junit: {self.junit} is no JUnit report, and would be overwritten"
+                    raise InputError(Diagnostic(problem, help="move or delete it, or name another file"))
                 self.junit.parent.mkdir(parents=True, exist_ok=True)
                 self.junit.write_bytes(b"")
             except OSError as error:
@@ -59,7 +62,8 @@ class Publisher:
         results = [Result("", cast(Command, self.command), error=error)]
         if self.junit:
             with suppress(OSError):
-                self.junit.write_bytes(render_junit(results))
+                if _may_replace(self.junit):
+                    self.junit.write_bytes(render_junit(results))
         if self.json:
             print(render_json(results))
 
@@ -92,6 +96,15 @@ class Publisher:
         if self.verbose:
             print("".join(traceback.format_exception(error)), file=sys.stderr)
         _print(error.diagnostics, "error")
+
+
+def _may_replace(junit: Path) -> bool:
+    """A slip such as `run --junit a.yaml b.yaml` must not cost a config."""
+    if not junit.is_file():
+        return True
+    with junit.open("rb") as stream:
+        head = stream.read(4096)
+    return not head.strip() or b"<testsuite" in head
 
 
 def _print(diagnostics: Iterable[Diagnostic], level: str) -> None:

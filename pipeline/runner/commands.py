@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,18 +12,16 @@ from pathlib import Path
 from ..config import Config, Precision, load_config
 from ..engine.gpu import find_gpu, why_no_gpu
 from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
-from ..report.html import render_html
 from ..report.result import Command, Result
-from ..store.manifest import SUFFIX, Manifest, open_folder, precisions_among, read_manifest
+from ..store.manifest import SUFFIX, Manifest, damaged, open_folder, precisions_among, read_manifest
 from ..store.output_folder import OutputFolder
 from ..store.settings import config_from, travelling_settings
-from .failures import DiskFullError, disk_full, explain_failure
+from .endings import completed, failed, promote, record_checks
+from .failures import explain_failure
 from .job import Job, Options
 from .scheduler import make
 from .stage import stages_in, stages_of
 from .verification import require_run, verify
-
-_NEARLY_FULL = 1 << 16
 
 
 def execute(command: Command, target: Path | Config, options: Options) -> Result:
@@ -99,7 +96,7 @@ def _open(command: Command, target: Path | Config, options: Options) -> tuple[Co
             raise InputError(f"{target} is a folder, and `{command}` needs the config: only it leads to the model")
         if options.out and Path(options.out).resolve() != folder:
             raise InputError("--out cannot be used with an output folder: copy the folder, and name the copy")
-        return config_from(_manifest_after_recovery(target, folder), folder), folder
+        return _config_in(_manifest_after_recovery(target, folder), folder), folder
     config = target if isinstance(target, Config) else load_config(target, needs_model=options.module is None)
     if options.module is None and not (config.model.factory or config.model.file):
         raise InputError("there is no model: pass a module, or give the config a `model` with a `factory` or a `file`")
@@ -122,6 +119,13 @@ def _manifest_after_recovery(target: Path, folder: Path) -> Manifest:
     return open_folder(folder) if target.is_dir() else read_manifest(target)
 
 
+def _config_in(manifest: Manifest, folder: Path) -> Config:
+    try:
+        return config_from(manifest, folder)
+    except InputError as error:
+        raise damaged(folder / manifest.file, error.diagnostics[0].message) from error
+
+
 def _nothing_made(path: Path, name: str) -> Pth2trtError:
     problem = f"nothing to verify: {path / (name + SUFFIX)} is missing"
     return ConversionError(Diagnostic(problem, help="run `pth2trt build` first"))
@@ -131,37 +135,52 @@ def _execute_locked(result: Result, config: Config, output: OutputFolder, option
     command = result.command
     profile, settings = config.profile, travelling_settings(config)
     fresh = Manifest(config.name, profile.inputs, profile.dims, settings, constraints=profile.constraints)
-    before = _manifest_in(output, fresh, must_exist=command == "verify")
-    job = Job(config, output, before if command == "verify" else replace(fresh, stages=before.stages), options)
+    has_model = config.model.factory or config.model.file or options.module is not None
+    before, warnings = _manifest_in(output, fresh, must_exist=command == "verify" or not has_model)
+    job = Job(config, output, before, before if command == "verify" else replace(fresh, stages=before.stages), options)
+    job.warnings += warnings
     try:
         precisions = _precisions(command, job)
         if command == "verify":
             verify(job, list(stages_of(command, precisions)))
-            _record_checks(job, before, result)
+            record_checks(job, result)
             job.stop_if_failed()
             require_run(job)
         else:
             make(job, command, precisions)
             job.keep_only()
-            _promote(job, before, result)
-        return _completed(result, job)
+            promote(job, result)
+        return completed(result, job)
     except Exception as error:
         job.keep_only()
-        return _failed(result, job, explain_failure(error))
+        return failed(result, job, explain_failure(error))
     finally:
         job.keep_only()
 
 
-def _manifest_in(output: OutputFolder, fresh: Manifest, must_exist: bool) -> Manifest:
+def _manifest_in(output: OutputFolder, fresh: Manifest, must_exist: bool) -> tuple[Manifest, list[Diagnostic]]:
+    """One that cannot be read is replaced, with a warning."""
     try:
-        return read_manifest(output.path / fresh.file)
+        return _read_whole(output.path / fresh.file), []
     except FileNotFoundError:
         if must_exist:
             raise _nothing_made(output.path, fresh.name) from None
-    except InputError:
+    except InputError as error:
         if must_exist:
             raise
-    return fresh
+        if output.ownership(fresh).of(fresh.file) != "foreign":
+            problem = error.diagnostics[0].message.replace(str(output.path / fresh.file), fresh.file)
+            return fresh, [Diagnostic(problem, notes=("every stage runs again",))]
+    return fresh, []
+
+
+def _read_whole(path: Path) -> Manifest:
+    manifest = read_manifest(path)
+    for stage in stages_in(manifest):
+        for file in stage.writes(manifest):
+            if file not in manifest.stages[stage.name].artifacts:
+                raise damaged(path, f"`stages.{stage.name}.artifacts` lacks {file}")
+    return manifest
 
 
 def _precisions(command: Command, job: Job) -> tuple[Precision, ...]:
@@ -172,76 +191,3 @@ def _precisions(command: Command, job: Job) -> tuple[Precision, ...]:
     built = job.manifest.precisions("build") if command == "verify" else ()
     written = precisions_among(job.manifest.current, "precision")
     return built or written or job.config.precision
-
-
-def _completed(result: Result, job: Job) -> Result:
-    warnings = [*result.warnings, *job.warnings, *(w for check in job.checks.values() for w in check.warnings)]
-    return replace(
-        result,
-        folder=job.output.path,
-        checks=tuple(job.checks.values()),
-        warnings=tuple(dict.fromkeys(warnings)),
-        steps=tuple(job.steps.values()),
-        manifest=job.manifest.document(),
-    )
-
-
-def _write_manifest_and_report(job: Job, result: Result) -> None:
-    (job.output.staging / job.manifest.file).write_text(job.manifest.text(), encoding="utf-8")
-    (job.output.staging / job.manifest.report_file).write_text(render_html(result), encoding="utf-8", errors="replace")
-
-
-def _promote(job: Job, before: Manifest, result: Result) -> None:
-    output = job.output
-    # Deleting an engine or a graph of one precision is how the user gives it up.
-    given_up = {
-        stage.name
-        for stage in stages_in(job.manifest)
-        if stage.precision
-        and stage.name not in job.steps
-        and not any(output.locate(file).exists() for file in job.manifest.stages[stage.name].artifacts)
-    }
-    kept = {name: record for name, record in job.manifest.stages.items() if name not in given_up}
-    job.manifest = manifest = replace(job.manifest, stages=kept)
-    stale = [manifest.file_of("build", p) for p in manifest.precisions("build") if p not in manifest.engine_precisions]
-    if stale:
-        problem = f"stale, from an earlier state of the model: {', '.join(stale)}"
-        job.warnings.append(Diagnostic(problem, help="build at that precision again, or delete the file"))
-    moved = output.staged()
-    if moved or manifest != before or not (output.path / manifest.report_file).exists():
-        _write_manifest_and_report(job, _completed(result, job))
-        output.promote(remove=before.artifacts.keys() - manifest.artifacts.keys())
-    for file in moved:
-        output.digests.moved(output.path / file, manifest.artifacts[file].sha256)
-    output.forget_failed()
-
-
-def _record_checks(job: Job, before: Manifest, result: Result) -> None:
-    if job.manifest != before and job.output.writable:
-        error = None
-        try:
-            job.stop_if_failed()
-        except ConversionError as failure:
-            error = failure
-        _write_manifest_and_report(job, replace(_completed(result, job), error=error))
-        job.output.promote()
-
-
-def _failed(result: Result, job: Job, error: Pth2trtError) -> Result:
-    """Sets aside what this command made, and leaves the folder as it was."""
-    output = job.output
-    if error.exit_code == 1 and result.command != "verify" and shutil.disk_usage(output.path).free < _NEARLY_FULL:
-        error = disk_full()  # native code reports a failed write in words of its own, or not at all
-    result = replace(_completed(result, job), error=error)
-    if result.command == "verify":
-        return result
-    if not isinstance(error, DiskFullError) and not output.has_unfinished_promotion():
-        with suppress(OSError):
-            if output.staged() or error.exit_code == 1:
-                job.manifest = replace(
-                    job.manifest, stages={s: r for s, r in job.manifest.stages.items() if s in job.steps}
-                )
-                _write_manifest_and_report(job, result)
-                output.keep_as_failed()
-                return replace(result, folder=output.failed)
-    return replace(result, folder=None)

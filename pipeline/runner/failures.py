@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import dis
 import errno
+import os
 from collections.abc import Iterator
 
-from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError
+from ..errors import ConversionError, Diagnostic, InputError, MachineError, Pth2trtError, is_out_of_memory
+from .worker import WorkerTraceback
 
 _NO_ROOM = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
-_NO_ROOM_TEXTS = ("No space left on device", "Disk quota exceeded", "File too large")
 _EXPORT_PACKAGES = {"torch", "onnxscript", "onnx_ir", "sympy", "safetensors"}
 
 
-class DiskFullError(MachineError):
+class NoRoomError(MachineError):
     """Nothing that the failed command wrote is worth the space that it takes."""
 
 
-def disk_full(reason: str = "No space left on device") -> DiskFullError:
+def no_room(number: int = errno.ENOSPC) -> NoRoomError:
+    reason = os.strerror(number)
+    if number == errno.EFBIG:
+        remedy = "raise `ulimit -f`, or choose a folder on another file system with --out: FAT32 stops at 4 GB"
+        return NoRoomError(Diagnostic(f"a file has reached the limit on a file's size: {reason}", help=remedy))
     remedy = "free some disk space, or choose another folder with --out"
-    return DiskFullError(Diagnostic(f"the disk is full: {reason}", help=remedy))
+    return NoRoomError(Diagnostic(f"the disk is full: {reason}", help=remedy))
 
 
 def explain_failure(error: BaseException) -> Pth2trtError:
@@ -30,17 +36,55 @@ def explain_failure(error: BaseException) -> Pth2trtError:
 
 
 def _translated(error: BaseException) -> Pth2trtError:
-    for cause in _causes(error):
-        if isinstance(cause, OSError) and cause.errno in _NO_ROOM:
-            return disk_full(str(cause.strerror))
-    if isinstance(error, DiskFullError):
-        return error
-    if reason := next((text for text in _NO_ROOM_TEXTS if text in str(error)), None):
-        return disk_full(reason)
+    # A worker has named its error already, when the causes were still there to see.
+    is_named = isinstance(error, MachineError) or isinstance(error.__cause__, WorkerTraceback)
+    if not (is_named and isinstance(error, Pth2trtError)) and (shortage := _shortage(error)):
+        return shortage
     if isinstance(error, Pth2trtError):
         kind = {2: InputError, 3: MachineError}.get(error.exit_code, ConversionError)
-        return error if type(error) is kind else kind(*error.diagnostics)
+        return error if type(error) in (kind, NoRoomError) else kind(*error.diagnostics)
     return _unplanned(error)
+
+
+def _shortage(error: BaseException) -> MachineError | None:
+    """Of room or memory, whatever it was blamed on as it passed through the model's code or ours."""
+    for cause in _causes(error):
+        if (number := _write_error(cause)) is not None:
+            return no_room(number)
+        texts = _texts_of(cause) if isinstance(cause, Pth2trtError) else [cause]
+        if said := next(filter(is_out_of_memory, texts), None):
+            return _out_of_memory(str(said), error)
+    return None
+
+
+def _write_error(error: BaseException) -> int | None:
+    if isinstance(error, OSError) and error.errno:
+        return error.errno if error.errno in _NO_ROOM else None
+    if isinstance(error, Pth2trtError):  # A library's log, in which "File too large" could mean anything.
+        text, numbers = " ".join(_texts_of(error)), _NO_ROOM - {errno.EFBIG}
+    else:
+        text, numbers = str(error) if _is_from_native_code(error) else "", _NO_ROOM
+    return next((number for number in numbers if os.strerror(number) in text), None)
+
+
+def _is_from_native_code(error: BaseException) -> bool:
+    """That passes the system's error on as text. The words of a `raise` statement are its author's own."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    return last is not None and last.tb_frame.f_code.co_code[last.tb_lasti] != dis.opmap["RAISE_VARARGS"]
+
+
+def _texts_of(error: Pth2trtError) -> list[str]:
+    """Without the lines of source that it quotes."""
+    return [text for diagnostic in error.diagnostics for text in (diagnostic.message, *diagnostic.notes)]
+
+
+def _out_of_memory(said: str, error: BaseException) -> MachineError:
+    lines = [diagnostic.where for diagnostic in error.diagnostics] if isinstance(error, Pth2trtError) else []
+    where = next((line for line in lines if line and line.file.endswith(".py")), None)
+    remedy = "use a machine with more; or, if it grows with the inputs, lower `dims` or `verify.reference_megabytes`"
+    return MachineError(Diagnostic("out of memory", where, (said[:500],) if said else (), remedy))
 
 
 def _unplanned(error: BaseException) -> Pth2trtError:
@@ -49,8 +93,6 @@ def _unplanned(error: BaseException) -> Pth2trtError:
         return MachineError(
             Diagnostic(f"exporting needs PyTorch and its ONNX exporter, and {error.name} is not installed", help=remedy)
         )
-    if isinstance(error, MemoryError):
-        return MachineError(Diagnostic("out of memory", help="narrow `dims`, or lower `verify.reference_megabytes`"))
     if isinstance(error, SystemExit):
         return InputError(f"the model's code called sys.exit({error.code!r})")
     if isinstance(error, (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)):

@@ -11,18 +11,22 @@ from typing import Any, Literal, TypeVar, cast
 
 from ..checks.check import Check
 from ..config import Config, Precision
-from ..errors import ConversionError, Diagnostic
+from ..errors import ConversionError, Diagnostic, InputError
 from ..progress import listening
 from ..report.result import Step
-from ..store.dependencies import Dependencies
+from ..store.dependencies import UNKNOWN, Dependencies
 from ..store.manifest import Manifest, Record
 from ..store.output_folder import OutputFolder
 from ..store.settings import anchors_of
+from ..store.versions import own_version
 from .outcome import Outcome
 from .stage import Build, Stage
 from .worker import LONGEST_SECONDS, Role, Supervision, Worker
 
 _Value = TypeVar("_Value")
+
+LIVE_MODULE = "a live module"
+"""The one source of an export that ran in the caller's own process."""
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,14 @@ class Options:
 
 
 class Job:
-    def __init__(self, config: Config, output: OutputFolder, manifest: Manifest, options: Options) -> None:
+    def __init__(
+        self, config: Config, output: OutputFolder, before: Manifest, manifest: Manifest, options: Options
+    ) -> None:
         self.config, self.output, self.manifest, self.options = config, output, manifest, options
-        self.dependencies = Dependencies(config.folder, output.path, anchors_of(config), output.digests)
+        self.before = before
+        """The manifest that is in the folder."""
+        own = {*output.ownership(manifest).free_names(), output.failed.name}
+        self.dependencies = Dependencies(config.folder, output.path, anchors_of(config), output.digests, own)
         self.has_model = bool(config.model.factory or config.model.file or options.module is not None)
         """False when the command was given the output folder in place of the config."""
         self.steps: dict[str, Step] = {}
@@ -104,6 +113,26 @@ class Job:
             yield from (f"`{name}` in the config" for name in now | then if now.get(name) != then.get(name))
         if self.has_model:
             yield from self.dependencies.changed(record.sources)
+            # Such as a newer kind of checkpoint in the folder that `weights` names.
+            yield from (file.name for file in self._unrecorded(stage, record) if not self._was_overlooked(file, record))
+
+    def doubts_about(self, stage: Stage, record: Record) -> list[str]:
+        """What may have changed since the stage ran, with no way to tell."""
+        if not self.has_model:
+            return []
+        unknown = [name for name, digest in record.sources.items() if digest == UNKNOWN]
+        return unknown + [file.name for file in self._unrecorded(stage, record) if self._was_overlooked(file, record)]
+
+    def _was_overlooked(self, file: Path, record: Record) -> bool:
+        """The first release recorded nothing that lay in the output folder."""
+        return record.key.tools.get("pth2trt") != own_version() and self.output.path in file.resolve().parents
+
+    def _unrecorded(self, stage: Stage, record: Record) -> list[Path]:
+        try:
+            files = stage.files_read(self.config) if LIVE_MODULE not in record.sources else ()
+        except InputError:  # It is gone, which its record tells.
+            return []
+        return [file for file in files if self.dependencies.lacks(record.sources, file)]
 
 
 def _without_folders(value: Any, folders: list[Path]) -> Any:

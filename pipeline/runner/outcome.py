@@ -15,6 +15,7 @@ from ..errors import Diagnostic
 from ..store.dependencies import Observed
 from ..store.dependency_watch import watch
 from ..store.digests import stamp
+from ..store.settings import stated_values
 from .stage import Build, Files, Stage, StageResult
 
 
@@ -39,6 +40,7 @@ def perform(stage: Stage, config: Config, files: Files) -> Outcome:
         plugins = Observed({str(path): stamp(path.stat()) for path in stage.files_read(config)})
         return Outcome.of(stage.run(config, files), plugins)
     watching = watch(config.folder)
+    watching.spell([stated_values(section) for section in (config.model, config.data)])
     for file in stage.files_read(config):
         watching.read(file)
     return Outcome.of(stage.run(config, files), watching.observed())

@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config import Precision
-from ..config.files import model_files
 from ..engine import trt
 from ..errors import ConversionError, Diagnostic, InputError
 from ..report.result import Command, Step
 from ..store.dependencies import UNKNOWN
 from ..store.manifest import Artifact, Key, Record, read_manifest
 from .build_failures import is_worth_locating, locate
-from .job import Job
+from .job import LIVE_MODULE, Job
 from .outcome import Outcome, perform
 from .stage import Build, Export, Files, Stage, stages_of
+from .users_files import refuse_to_lose_files
 from .verification import note_engine_check, require_run
 
 
@@ -26,8 +26,7 @@ def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
     builds = [stage for stage in stages if isinstance(stage, Build)]
     if builds:
         trt.backend_identity(job.config.build)  # a missing TensorRT is told now, not after the export
-    if job.has_model and job.options.module is None:
-        model_files(job.config)  # and so is a missing checkpoint, without waiting for PyTorch
+    refuse_to_lose_files(job, stages)  # and so is a missing checkpoint, without waiting for PyTorch
     spares = {} if job.options.force or not job.has_model else _passed_in_failed_run(job)
     for index, stage in enumerate(stages):
         if not job.has_model and _comes_with_folder(job, stage):
@@ -111,7 +110,7 @@ def _run(job: Job, stage: Stage, key: Key, later: Sequence[Stage]) -> None:
         outcome = _outcome_of(job, stage)
         made = [job.output.staging / file for file in sorted(job.output.staged() - before)]
         artifacts = {path.name: Artifact(job.output.digests.file(path), path.stat().st_size) for path in made}
-        sources = job.dependencies.record(outcome.observed) if outcome.observed else {"a live module": UNKNOWN}
+        sources = job.dependencies.record(outcome.observed) if outcome.observed else {LIVE_MODULE: UNKNOWN}
         _accept(job, stage, Record(key, sources, artifacts, outcome.checks, outcome.details, outcome.warnings))
         job.stop_if_failed()
 

@@ -83,6 +83,14 @@ class Stage(ABC):
     def makes(self, manifest: Manifest) -> str:
         return manifest.file_of(self.kind, self.precision)
 
+    def writes(self, manifest: Manifest) -> list[str]:
+        return [self.makes(manifest)]
+
+    def may_write(self, manifest: Manifest) -> list[str]:
+        """A large graph has its weights beside it."""
+        files = self.writes(manifest)
+        return files + [f"{file}.data" for file in files if file.endswith(".onnx")]
+
     @abstractmethod
     def settings(self, config: Config) -> dict[str, Any]:
         """The parts of the config that it reads, besides `inputs` and `dims`."""
@@ -137,6 +145,9 @@ class Export(Stage):
             "verify": stated_values(config.verify, leave_out={"tolerance"}),
         }
 
+    def writes(self, manifest: Manifest) -> list[str]:
+        return [self.makes(manifest), manifest.references_file]
+
     def files_read(self, config: Config) -> Sequence[Path]:
         return model_files(config)
 
@@ -174,7 +185,7 @@ class Fix(Stage):
     def check(self, config: Config, files: Files) -> Check:
         from ..surgery import check_fix
 
-        return check_fix(files.made, files.references)
+        return check_fix(files.made, files.references, files.taken)
 
 
 @dataclass(frozen=True)

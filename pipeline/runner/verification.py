@@ -14,14 +14,21 @@ from ..store.manifest import Record
 from .job import Job
 from .outcome import recheck
 from .stage import BUILDER, GRAPH_EDITOR, Build, Files, Fix, Stage, stages_in
+from .users_files import refuse_foreign_report
 
 
 def verify(job: Job, stages: Sequence[Stage]) -> None:
     """Refuses at once if a file is missing, stale or damaged. Otherwise runs every check, whatever fails."""
+    if job.output.writable:
+        refuse_foreign_report(job)
     job.start(GRAPH_EDITOR, BUILDER)
     _refuse_unfit_files(job, stages)
     for stage in stages:
-        job.warnings += job.manifest.stages[stage.name].warnings
+        record = job.manifest.stages[stage.name]
+        job.warnings += record.warnings
+        if doubts := job.doubts_about(stage, record):
+            problem = f"{stage.makes(job.manifest)} may be stale: no change can be seen in {', '.join(doubts[:3])}"
+            job.warnings.append(Diagnostic(problem, help="`pth2trt run` makes it again"))
         with job.step(stage, "checked", f"verify {stage.title}"):
             for check in filter(None, _checks_of(job, stage)):
                 _enter(job, stage, check)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import site
 import stat
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 from ..config.code_files import owner_of
 from .digests import Digests, stamp, value_digest
+from .manifest import is_finder_file
 from .output_folder import STATE
 
 ABSENT = "absent"
@@ -21,9 +23,11 @@ UNKNOWN = "unknown"
 """Stands for a digest that cannot be had. It matches nothing, so the stage runs again."""
 
 _PACKAGE = "package "
+_LINK = "link "
+_VARIABLE = "environment variable "
 _SITE = "<site-packages>"
 # The converter's own tools count by version, in the stage's key. The rest of these have no say in a model.
-_TOOLS = {
+TOOLS = {
     *("pth2trt", "torch", "torchgen", "functorch", "triton", "nvidia", "cuda", "numpy", "ml_dtypes", "sympy"),
     *("onnx", "onnx_ir", "onnxscript", "onnxruntime", "onnx_graphsurgeon", "polygraphy", "safetensors", "google"),
     *("mpmath", "networkx", "setuptools", "pydantic", "pydantic_core", "yaml", "rich", "pygments", "tqdm", "jinja2"),
@@ -32,6 +36,7 @@ _TOOLS = {
 _CODE_SUFFIXES = (".py", ".so", ".pyd")
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/etc/", "/usr/lib/", "/usr/share/zoneinfo/", "/usr/lib64/", "/lib/")
 _PRIVATE_FILES = {"token", "stored_tokens", ".netrc"}
+_PACKAGED = {"cpp", "triton"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,10 @@ class Observed:
     packages: frozenset[str] = frozenset()
     blind_spots: tuple[str, ...] = ()
     """Things that the code does which may read files unseen."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """Those that the code resolved, with where each led. What it then read goes by the other name."""
+    variables: frozenset[str] = frozenset()
+    """Of the environment. A last `*` stands for every one that starts so."""
 
 
 @cache
@@ -67,10 +76,16 @@ def is_watched(path: str, folder: Path) -> bool:
 
 
 class Dependencies:
-    """A name is a path from the config's folder or from an anchor, with a last `/` for a listing; or `package NAME`."""
+    """A name is a path from the config's folder or from an anchor, with a last `/` for a listing.
 
-    def __init__(self, folder: Path, output: Path, anchors: Mapping[str, Path], digests: Digests) -> None:
-        self._folder, self._output, self._digests = folder, output, digests
+    Or it is `package NAME`, `link PATH` or `environment variable NAME`.
+    """
+
+    def __init__(
+        self, folder: Path, output: Path, anchors: Mapping[str, Path], digests: Digests, own: Set[str] = frozenset()
+    ) -> None:
+        """`own` names what we write in the output folder. All else there may be the user's code, weights or data."""
+        self._folder, self._output, self._digests, self._own = folder, output, digests, {*own, STATE}
         self._anchors = {f"<{label}>": path for label, path in anchors.items()}
         self._now: dict[str, str] = {}
         _site_folders.cache_clear()  # a program may have changed sys.path since its last call
@@ -83,9 +98,19 @@ class Dependencies:
         for listing in observed.listings:
             if self._counts(listing) and not is_in_site_folder(listing + os.sep) and os.path.isdir(listing):
                 sources[self._name(Path(listing)) + "/"] = self._listing(Path(listing))
-        for package in observed.packages - _TOOLS:
+        for package in observed.packages - TOOLS:
             sources[_PACKAGE + package] = self._package(package)
+        for link, target in observed.links.items():
+            if self._counts(link):
+                sources[_LINK + self._name(Path(link))] = self._place(target)
+        for variable in observed.variables:
+            sources[_VARIABLE + variable] = _variable_digest(variable)
         return dict(sorted(sources.items()))
+
+    def lacks(self, sources: Mapping[str, str], file: Path) -> bool:
+        """Whether a file that would be recorded now is not among them."""
+        path = os.path.abspath(file)
+        return self._counts(path) and os.path.isfile(path) and self._name(Path(path)) not in sources
 
     def changed(self, sources: Mapping[str, str]) -> Iterator[str]:
         """The names of those that are known to differ now."""
@@ -99,9 +124,15 @@ class Dependencies:
     def _counts(self, path: str) -> bool:
         if is_in_site_folder(path):
             top = self._name(Path(path)).split("/")[1]
-            return not (top in _TOOLS or top.endswith("-info") or path.endswith((*_CODE_SUFFIXES, ".pyc")))
-        written_by_us = self._output / STATE if self._folder.is_relative_to(self._output) else self._output
-        return is_watched(path, self._folder) and not Path(path).is_relative_to(written_by_us)
+            return not (top in TOOLS or top.endswith("-info") or path.endswith((*_CODE_SUFFIXES, ".pyc")))
+        return is_watched(path, self._folder) and not self._is_own(Path(path))
+
+    def _is_own(self, path: Path) -> bool:
+        place = Path(os.path.realpath(path.parent), path.name)
+        return self._output in place.parents and place.relative_to(self._output).parts[0] in self._own
+
+    def _place(self, path: str) -> str:
+        return value_digest(self._name(Path(path)))
 
     def _file_as_read(self, path: Path, was: str) -> str | None:
         try:
@@ -121,7 +152,8 @@ class Dependencies:
         in_download_cache = str(path).startswith(f"{home}{os.sep}.") and not path.is_relative_to(self._folder)
         if in_download_cache:
             return Path("~", path.relative_to(home)).as_posix()
-        return Path(os.path.relpath(path, self._folder)).as_posix()
+        name = Path(os.path.relpath(path, self._folder)).as_posix()
+        return f"./{name}" if name.startswith((_LINK, _VARIABLE)) else name
 
     def _path(self, name: str) -> Path:
         first, _, rest = name.partition("/")
@@ -135,6 +167,10 @@ class Dependencies:
         try:
             if name.startswith(_PACKAGE) and name[len(_PACKAGE) :].isidentifier():
                 return self._package(name[len(_PACKAGE) :])
+            if name.startswith(_VARIABLE):
+                return _variable_digest(name.removeprefix(_VARIABLE))
+            if name.startswith(_LINK):
+                return self._place(os.path.realpath(self._path(name.removeprefix(_LINK))))
             path = self._path(name)
             if name.endswith("/"):
                 return self._listing(path)
@@ -143,8 +179,10 @@ class Dependencies:
             return "unreadable"
 
     def _listing(self, folder: Path) -> str:
-        names = (name for name in os.listdir(folder) if name != "__pycache__" and not name.startswith("."))
-        return value_digest(sorted(name for name in names if not self._output.is_relative_to(folder / name)))
+        names = {name for name in os.listdir(folder) if name != "__pycache__" and not name.startswith(".")}
+        if (real := folder.resolve()) == self._output:
+            names -= self._own | _PACKAGED
+        return value_digest(sorted(name for name in names if not self._output.is_relative_to(real / name)))
 
     def _package(self, name: str) -> str:
         """All of its code, since a package under development changes without changing its version."""
@@ -157,5 +195,20 @@ class Dependencies:
         files = []
         for folder, folders, names in os.walk(root):
             folders[:] = set(folders) - {"__pycache__", "tests"}
-            files += [os.path.join(folder, name) for name in names if name.endswith(_CODE_SUFFIXES)]
+            files += [
+                os.path.join(folder, name)
+                for name in names
+                if name.endswith(_CODE_SUFFIXES) and not is_finder_file(name)
+            ]
         return self._digests.tree(Path(root), files)
+
+
+def _variable_digest(name: str) -> str:
+    """Salted and slow, since the value may be a secret and the manifest is passed around."""
+    is_prefix = name.endswith("*")
+    found = sorted(
+        item for item in os.environ.items() if item[0] == name or (is_prefix and item[0].startswith(name[:-1]))
+    )
+    if not found:
+        return ABSENT
+    return hashlib.pbkdf2_hmac("sha256", value_digest(found).encode(), os.fsencode(_VARIABLE + name), 50_000).hex()

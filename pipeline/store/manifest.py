@@ -7,18 +7,20 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from ..checks.check import Check
 from ..config import PRECISIONS, Precision
 from ..config.profile import Dim, Profile, TensorSpec
 from ..errors import ConversionError, Diagnostic, InputError
-from .digests import file_digest
+from .digests import file_digest, value_digest
+from .manifest_schema import fault_in_details, fault_in_settings, fault_of
 
 FORMAT = 1
 SUFFIX = ".manifest.json"
+_REMEDY = "run `pth2trt run` on the config to make the folder again"
 
 StageKind = Literal["export", "fix", "precision", "build"]
 _ENDINGS = {"export": ".onnx", "fix": ".fixed.onnx", "precision": ".{}.onnx", "build": ".{}.engine"}
@@ -108,6 +110,18 @@ class Manifest:
     def report_file(self) -> str:
         return f"{self.name}.report.html"
 
+    @property
+    def failing_input_file(self) -> str:
+        """What a failed export leaves beside its graph."""
+        return f"{self.name}.failing_input.npz"
+
+    @property
+    def all_files(self) -> set[str]:
+        """Every name that a command on this model may write."""
+        made = {self.file_of(kind, precision) for kind in get_args(StageKind) for precision in PRECISIONS}
+        weights = {f"{file}.data" for file in made if file.endswith(".onnx")}
+        return {self.file, self.report_file, self.references_file, *made, *weights}
+
     def file_of(self, kind: StageKind, precision: str | None = None) -> str:
         """The graph or the engine that a stage makes."""
         return self.name + _ENDINGS[kind].format(precision)
@@ -169,6 +183,8 @@ class Manifest:
             remedy = f"run `pth2trt build {folder}{f' --precision {precision}' if precision else ''}`"
             raise InputError(Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}engine", help=remedy))
         path = folder / self.file_of("build", chosen)
+        if path.name not in self.artifacts:
+            raise damaged(folder / self.file, f"`stages.{stage_name('build', chosen)}.artifacts` lacks {path.name}")
         if chosen not in self.engine_precisions:
             problem = "is stale: the model has been exported again since it was built"
         elif not path.is_file():
@@ -222,23 +238,70 @@ def is_plain_name(name: str) -> bool:
     return name not in ("", ".", "..") and not set(name) & set("/\\\0")
 
 
+def is_finder_file(name: str) -> bool:
+    """macOS leaves these beside other files, in archives and on other file systems."""
+    return name.startswith("._") or name == ".DS_Store"
+
+
+def damaged(path: Path, fault: str) -> InputError:
+    return InputError(Diagnostic(f"{path} is damaged: {fault}", help=f"undo any edit, or {_REMEDY}"))
+
+
 def read_manifest(path: Path) -> Manifest:
-    remedy = "run `pth2trt run` on the config to make the folder again"
     try:
         document = json.loads(path.read_bytes())
-        if document["format"] != FORMAT:
-            problem = f"{path} has format {document['format']!r}, and this pth2trt reads format {FORMAT}"
-            raise InputError(Diagnostic(problem, help=f"upgrade pth2trt, or {remedy}"))
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, f"it is not JSON ({error})") from error
+    if not isinstance(document, dict):
+        raise damaged(path, "it is not a manifest of pth2trt")
+    for key in ("format", "stages"):
+        if key not in document:
+            raise damaged(path, f"`{key}` is missing")
+    if document["format"] != FORMAT:
+        problem = f"{path} has format {document['format']!r}, and this pth2trt reads format {FORMAT}"
+        raise InputError(Diagnostic(problem, help=f"upgrade pth2trt, or {_REMEDY}"))
+    try:
         manifest = _reader().validate_python(document)
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(Diagnostic(f"{path} is damaged: it is not a manifest of pth2trt", help=remedy)) from error
-    if manifest.file != path.name or not all(map(is_plain_name, manifest.artifacts)):
-        raise InputError(Diagnostic(f"{path} does not describe the files beside it; was it renamed?", help=remedy))
+    except ValidationError as error:
+        raise damaged(path, fault_of(error, document)) from error
+    if manifest.file != path.name:
+        problem = f"{path} does not describe the files beside it: its `name` is {manifest.name!r}; was it renamed?"
+        raise InputError(Diagnostic(problem, help=_REMEDY))
+    if fault := fault_in_settings(manifest.settings) or _fault_in_stages(manifest) or _fault_in_profile(manifest):
+        raise damaged(path, fault)
     return manifest
 
 
+def _fault_in_stages(manifest: Manifest) -> str | None:
+    kinds: dict[str, StageKind] = {"export": "export", "fix": "fix"}
+    kinds |= {stage_name(kind, precision): kind for kind in ("precision", "build") for precision in PRECISIONS}
+    for name, record in manifest.stages.items():
+        if name not in kinds:
+            return f"`stages.{name}` is no stage"
+        if stray := [file for file in record.artifacts if not is_plain_name(file)]:
+            return f"`stages.{name}.artifacts` names {stray[0]!r}, which is not a file beside it"
+        if fault := fault_in_details(kinds[name], record.details, f"stages.{name}.details"):
+            return fault
+    if manifest.stages and "export" not in manifest.stages:
+        return "`stages.export` is missing"
+    for precision in manifest.engine_precisions:
+        if manifest.built(precision).dtypes.keys().isdisjoint(spec.name for spec in manifest.outputs):
+            return f"`stages.{stage_name('build', precision)}.details.dtypes` names none of the outputs"
+    return None
+
+
+def _fault_in_profile(manifest: Manifest) -> str | None:
+    """The graphs were checked for the inputs and sizes of their export, and for no others."""
+    then = manifest.stages["export"].key.settings if manifest.stages else {}
+    now = {key: value_digest(value) for key, value in manifest.profile.stored().items()}
+    for key in ("inputs", "dims", "constraints") if then else ():
+        if now.get(key) != then.get(key):
+            return f"`{key}` is not what the model was exported for, by `stages.export.key.settings`"
+    return None
+
+
 def open_folder(folder: Path) -> Manifest:
-    found = sorted(folder.glob("*" + SUFFIX))
+    found = sorted(path for path in folder.glob("*" + SUFFIX) if not is_finder_file(path.name))
     if not found:
         problem = f"{folder} is not an output folder of pth2trt: it holds no <name>{SUFFIX}"
         raise InputError(Diagnostic(problem, help="give the folder that `pth2trt fix` or `run` wrote, or the config"))

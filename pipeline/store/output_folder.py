@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,7 +13,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from .digests import Digests
-from .manifest import SUFFIX, is_plain_name
+from .manifest import SUFFIX, Manifest, is_plain_name
+from .ownership import Ownership
 
 STATE = ".pth2trt"
 
@@ -27,6 +29,7 @@ class OutputFolder:
         self.digests = Digests()
         self.writable = True
         self._journal = path / STATE / "journal.json"
+        self._discarded = path / STATE / "discarded"
 
     @contextmanager
     def locked(self, while_waiting: Callable[[], None], may_be_read_only: bool = False) -> Iterator[None]:
@@ -58,6 +61,16 @@ class OutputFolder:
         staged = self.staging / file
         return staged if self.writable and staged.exists() else self.path / file
 
+    def ownership(self, names: Manifest) -> Ownership:
+        return Ownership(self.path, names, self.digests, self._spare_of(names.file))
+
+    def ownership_of_failed(self, names: Manifest) -> Ownership:
+        return Ownership(self.failed, names, self.digests)
+
+    def set_aside(self, path: Path) -> Path:
+        """Moves a file to where nothing replaces it."""
+        return path.replace(Path(tempfile.mkdtemp(dir=self.path / STATE, prefix="replaced-"), path.name))
+
     def staged(self) -> set[str]:
         return {path.name for path in self.staging.iterdir() if path.is_file()}
 
@@ -67,8 +80,6 @@ class OutputFolder:
         if not files:
             return
         for file in files:
-            if (self.path / file).is_dir():
-                raise IsADirectoryError(f"{self.path / file} is a folder, and a file of that name is to be written")
             _flush(self.staging / file)
         draft = self._journal.with_suffix(".draft")
         draft.write_text(json.dumps({"move": files, "remove": sorted(remove)}))
@@ -82,17 +93,25 @@ class OutputFolder:
         return self._journal.exists()
 
     def keep_as_failed(self) -> None:
-        self.forget_failed()
+        for scratch in filter(Path.is_dir, self.staging.iterdir()):  # of a worker that was killed
+            shutil.rmtree(scratch)
         self.staging.replace(self.failed)
 
     def forget_failed(self) -> None:
-        shutil.rmtree(self.failed, ignore_errors=True)
+        """In one step: with its manifest gone, the rest of it would pass for the user's."""
+        if self.failed.exists():
+            self.failed.replace(self._discarded)
+            shutil.rmtree(self._discarded, ignore_errors=True)
+
+    def _spare_of(self, manifest: str) -> Path:
+        return self.path / STATE / f"{manifest}.spare"
 
     def _settle(self) -> None:
         """Finish a promotion that was cut short, and throw away files that no journal vouches for."""
         if self.has_unfinished_promotion():
             self._finish_promotion()
-        shutil.rmtree(self.staging, ignore_errors=True)
+        for folder in (self.staging, self._discarded):
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _finish_promotion(self) -> None:
         journal = json.loads(self._journal.read_bytes())
@@ -102,6 +121,10 @@ class OutputFolder:
         for file in filter(is_plain_name, journal["remove"]):
             (self.path / file).unlink(missing_ok=True)
         _flush(self.path)
+        for file in filter(is_plain_name, journal["move"]):
+            if file.endswith(SUFFIX):
+                with suppress(OSError):
+                    shutil.copyfile(self.path / file, self._spare_of(file))
         self._journal.unlink()
 
 

@@ -103,7 +103,7 @@ def test_the_builder_hangs(repo):
 def test_a_file_cannot_be_written_in_full(repo):
     before = repo.files()
     done = repo.run(*REBUILD, exits=3, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)))
-    assert "disk is full" in done.stderr
+    assert "limit on a file's size" in done.stderr and "disk is full" not in done.stderr
     assert repo.files() == before and not (repo.out / "model.failed").exists()
 
 

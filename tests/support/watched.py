@@ -6,8 +6,9 @@ import sys
 from pth2trt.pipeline.store.dependency_watch import watch
 
 
-def import_net(folder):
+def import_net(folder, settings=()):
     watching = watch(folder)
+    watching.spell(settings)
     sys.path.insert(0, str(folder))
     value = importlib.import_module("net").VALUE
     return value, watching.observed()
