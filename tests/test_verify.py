@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import pytest
 
@@ -117,3 +118,28 @@ def test_a_size_with_no_stored_values_is_still_run(tmp_path, rows, status):
         writer.add_shapes({"n": 100}, {"y": (rows, 4)})
     check = case.check_engine(result)
     assert (check.status, check.figures["checked_by_shape_alone"]) == (status, 1)
+
+
+@pytest.mark.usefixtures("device")
+@pytest.mark.parametrize(
+    ("engine", "precision", "status", "warning"),
+    [
+        ("Neg(x)", "fp32", "passed", "relative error"),
+        ("Neg(x)", "fp16", "passed", None),
+        ("Sqrt(x)", "fp32", "failed", None),
+        ("Sqrt(x)", "fp16", "passed", "NaN or infinite"),
+    ],
+)
+def test_on_edge_values_only_a_nan_in_fp32_fails(tmp_path, engine, precision, status, warning):
+    """The engine and the graph agree on zeros, and differ on the edge values."""
+    text = "g (float[n,16] x) => (float[n,16] y) {{ y = {} }}"
+    case = make_case(tmp_path, text.format(engine), ranges={"x": (0, 0)}, n=(2, 2, 2))
+    result, zeros = case.build(precision), np.zeros((2, 16), np.float32)
+    onnx.save(parse_graph(text.format("Identity(x)")), tmp_path / "other.onnx")
+    with ReferenceWriter(case.references) as writer:
+        writer.add({"n": 2}, "random", {"x": zeros}, {"y": zeros})
+        writer.add({"n": 2}, "edge", {"x": zeros - 1}, {"y": zeros - 1}, pattern="tied values")
+    check = case.check_engine(result, tmp_path / "other.onnx", precision)
+    assert check.status == status
+    assert len(check.warnings) == bool(warning)
+    assert all(warning in found.message and "tied values" in found.message for found in check.warnings)
