@@ -350,8 +350,23 @@ def symbolic_tracing() -> Iterator[None]:
         # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
         patch("torch.export._trace.produce_guards_and_solve_constraints", lambda *args, **kwargs: None),
         _convolutions_of_any_size(),
+        _keeping_lines_in("WrapWithAutocast"),
+        _keeping_lines_in("WrapWithSetGradEnabled"),
     ):
         yield
+
+
+def _keeping_lines_in(block: str) -> Any:
+    """PyTorch retraces the body of a `with` block as plain code. Run node by node, it keeps its source lines."""
+    kind = pkgutil.resolve_name(f"torch._higher_order_ops.wrap:{block}")
+    call = kind.__call__
+
+    def call_interpreted(*args: Any, **kwargs: Any) -> Any:
+        return call(
+            *(torch.fx.Interpreter(x).run if isinstance(x, torch.fx.GraphModule) else x for x in args), **kwargs
+        )
+
+    return patch.object(kind, "__call__", call_interpreted)
 
 
 @contextmanager

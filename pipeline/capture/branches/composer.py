@@ -14,6 +14,8 @@ import onnx_ir as ir
 from ...config.profile import Sizes
 from ...errors import ConversionError, Diagnostic, SourceLine
 from ...progress import note
+from ..diagnose.causes import blame_obstacle
+from ..diagnose.refusals import ExporterFault
 from ..model.wrapped import WrappedModel
 from ..sizes.formula import Formula
 from ..sizes.integer_form import NoIntegerForm
@@ -48,7 +50,13 @@ class Composer:
     def translate(self, trace: Trace) -> ir.Model:
         if id(trace) not in self._translated:
             note("translating to ONNX")
-            self._translated[id(trace)] = self._translator.translate(trace)
+            try:
+                self._translated[id(trace)] = self._translator.translate(trace)
+            except ExporterFault as fault:
+                placed = (
+                    d if d.where else blame_obstacle(trace.obstacles, str(d), d.notes) or d for d in fault.diagnostics
+                )
+                raise ExporterFault(*placed) from fault
         return self._translated[id(trace)]
 
     def graph(self, variant: Variant) -> ir.Model:

@@ -14,6 +14,7 @@ from ..sizes.advice import narrower_dims
 from ..sizes.formula import all_of, negation
 from ..sizes.space import SizeSpace
 from ..tracing.guards import Guard
+from .causes import blame_obstacle, help_for_needing_a_number, help_for_tracing
 from .source_lines import summary_of
 
 
@@ -37,22 +38,29 @@ def untraceable(variant: Variant, wrapped: WrappedModel) -> ConversionError:
                 "Python needs a number here that depends on a tensor's values, and a graph cannot hand it one",
                 where,
                 (summary_of(error), *notes),
-                "keep the value a tensor, take it from an input's shape, or make it a constant in model.call",
+                help_for_needing_a_number(error),
             )
         )
-    advice = "keep to torch operators on tensors here: NumPy, other libraries and raw memory cannot be traced"
-    return ExporterFault(Diagnostic("PyTorch cannot trace this line", where, (summary_of(error), *notes), advice))
+    notes = (summary_of(error), *notes)
+    if wrapped.sources.raised(error):
+        return ExporterFault(Diagnostic("PyTorch cannot trace this line", where, notes, help_for_tracing(error)))
+    blamed = blame_obstacle(variant.failed.obstacles, summary_of(error), notes)
+    return ExporterFault(blamed or Diagnostic("PyTorch cannot trace this model", where, notes, help_for_tracing(error)))
 
 
 def frozen_sizes(guards: Sequence[Guard], space: SizeSpace, example: Sizes) -> ConversionError:
-    edit = "keep the size out of Python loops, lists and plain numbers, and use tensor operators on the whole axis"
+    in_python = "keep the size out of Python loops, lists and plain numbers, and use tensor operators on the whole axis"
+    in_operator = (
+        "an operator here takes it only as a plain number: use one that keeps it dynamic, such as torch.arange"
+    )
     return ConversionError(
         *(
             Diagnostic(
                 f"this line freezes a dynamic size: the graph would be right only where {_listed(group)}",
                 group[0].source,
                 (_wrong_at(group, space, example),),
-                f"{edit}; or write a number for {_names(group)} in the input's shape",
+                f"{in_operator if group[0].kind == 'operator' else in_python}; "
+                f"or write a number for {_names(group)} in the input's shape",
             )
             for group in _by_line(guards)
         )

@@ -22,6 +22,16 @@ def is_check(file: str, line: int) -> bool:
     return _spans(checks, line)
 
 
+def failed_test(file: str, line: int) -> str:
+    """What was tested, if the line is an `assert` or a `raise` under an `if`."""
+    for node in _nodes(file):
+        if isinstance(node, ast.Assert) and _spans([node], line):
+            return ast.unparse(node.test)
+        if isinstance(node, ast.If) and _spans([x for x in node.body + node.orelse if isinstance(x, ast.Raise)], line):
+            return ast.unparse(node.test)
+    return ""
+
+
 def is_message(file: str, line: int) -> bool:
     """Whether it only prints, logs or raises."""
     messages = (

@@ -8,7 +8,8 @@ from ...checks.probes import feed_bytes, probe_sizes
 from ...config import Config
 from ...config.profile import Profile, Sizes, describe
 from ...errors import Diagnostic, InputError
-from .probing import Probe, ProbeSet
+from ..diagnose.causes import help_for_raising
+from .probing import ModelRaised, Probe, ProbeSet
 
 _BUDGET_SHARE = 64
 """Activations are many times the inputs, and their size is not known before the first trace."""
@@ -31,9 +32,18 @@ def first_answer(probes: ProbeSet, config: Config) -> Probe:
             f"the model raises at {describe(probe.sizes)}: {probe.raised}",
             probe.raised.where or config.where("inputs"),
             (f"it was given {inputs}",),
-            "check each input's shape, dtype and `range` in the config",
+            _advice(probes, probe.sizes),
         )
     )
+
+
+def _advice(probes: ProbeSet, sizes: Sizes) -> str:
+    """A probe keeps only the error's summary, so the model is called again."""
+    try:
+        probes.run(probes.random(sizes))
+    except ModelRaised as raised:
+        return help_for_raising(raised.__cause__ or raised, probes.profile)
+    return ""
 
 
 def smallest_plain_size(profile: Profile) -> Sizes:

@@ -20,6 +20,7 @@ from ..diagnose.source_reading import is_message, numbers_in
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
 from .handlers import Handlers
+from .obstacles import Obstacles
 from .patching import apply_patch
 
 MAX_DECISIONS = 200
@@ -55,7 +56,7 @@ class Interception(TorchFunctionMode):
         self.used: set[str] = set()
         self.decisions: list[Decision] = []
         self.conditions: list[torch.Tensor] = []
-        self.handlers = Handlers(sources)
+        self.handlers, self.obstacles = Handlers(sources), Obstacles()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -81,6 +82,7 @@ class Interception(TorchFunctionMode):
             return same_shape and self._decide(_COMPARISONS[func](*args, **kwargs).all())
         if not self._log.operator_depth:
             self.handlers.note_call(func, args, kwargs)
+            self.obstacles.note_call(func, args, self._sources)
         self._log.operator_depth += 1
         try:
             for lowering in self._by_function.get(func, ()):

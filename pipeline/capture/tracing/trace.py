@@ -20,6 +20,7 @@ from ..lowering import Lowering
 from ..model.wrapped import WrappedModel
 from .guards import GuardLog
 from .interception import Decision, Interception
+from .obstacles import Obstacles
 from .symbolic_builtins import Namespace, symbolic_builtins
 
 
@@ -34,6 +35,7 @@ class Trace:
     error: BaseException | None = None
     handlers: list[Diagnostic] = field(default_factory=list)
     """A warning for each `except` that the program cannot follow."""
+    obstacles: Obstacles = field(default_factory=Obstacles)
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Tracer:
         wrapped, profile = self.wrapped, self.wrapped.profile
         log = GuardLog(profile, functools.partial(current_source, wrapped.sources))
         interception = Interception(self.lowerings, sides, wrapped.sources, log)
-        trace = Trace(log, interception.decisions, interception.used)
+        trace = Trace(log, interception.decisions, interception.used, obstacles=interception.obstacles)
 
         scalars = {name: buffer for name, buffer in wrapped.model.named_buffers() if buffer.numel() == 1}
 
