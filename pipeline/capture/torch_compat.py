@@ -68,7 +68,7 @@ def intercepting_operators(handler: Callable[[Any, Any, dict[str, Any]], Any]) -
         def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             return handler(func, args, kwargs or {})
 
-    return Interceptor()
+    return Interceptor()  # type: ignore[no-untyped-call]
 
 
 def writes_to_an_argument(operator: Any) -> bool:

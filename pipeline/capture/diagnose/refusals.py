@@ -26,7 +26,7 @@ def untraceable(variant: Variant, wrapped: WrappedModel) -> ConversionError:
     assert variant.failed and variant.failed.error
     error = variant.failed.error
     where = wrapped.sources.raised(error) or wrapped.definition
-    notes = (f"while tracing at {describe(variant.example)}",) if variant.example else ()
+    notes: tuple[str, ...] = (f"while tracing at {describe(variant.example)}",) if variant.example else ()
     if isinstance(error, OutputsChanged):
         return wrapped.refusal_for(error)
     if isinstance(error, Unsupported):

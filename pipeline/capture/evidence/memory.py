@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ...graph.arrays import Feed
 from ...progress import note
 from ..diagnose.kept_state import agree, are_identical, blame_hidden_state, blame_holders, blame_kept_state
 from ..model.holders import Holder
@@ -89,7 +90,8 @@ def _repeats(calls: RepeatedCalls, probe: Probe) -> bool:
 
 def _require_forgetful(calls: RepeatedCalls, sequence: Sequence[Probe]) -> None:
     """Each call must give what it gives alone. One that raises, as on a cache for another size, starts anew."""
-    history, answers = [], defaultdict(list)
+    history: list[Feed] = []
+    answers: dict[Probe, list[Feed]] = defaultdict(list)
     with calls.in_sequence():
         for probe in sequence:
             try:

@@ -96,8 +96,8 @@ class WrappedModel:
             raise self.refusal_for(change) from None
         finally:
             changes = self.state.changes()
-            for change in changes:
-                self.changed_by.setdefault(change.holder.name.partition("[")[0], feed)
+            for each in changes:
+                self.changed_by.setdefault(each.holder.name.partition("[")[0], feed)
             if changes and not keep_state:
                 self.state.restore()
         return dict(zip(self.outputs.values(), arrays, strict=True))

@@ -90,7 +90,7 @@ def _name_of(function: Any) -> str:
 
 def _errors_on_some_values(name: str, operands: list[Any]) -> tuple[type[BaseException], ...]:
     if name in _FACTORISING:
-        return (torch.linalg.LinAlgError,)
+        return (torch.linalg.LinAlgError,)  # type: ignore[attr-defined]
     if name in _CHECKING_A_RANGE:
         return (RuntimeError,)
     if name not in _INDEXING and name not in _NEEDING_ENOUGH:

@@ -166,7 +166,7 @@ def _cat(terms: Terms, dtype: Any, parts: Sequence[Term], axis: int) -> Term | N
         last = kept[-1] if kept else part
         both_sliced = kept and last.operator == part.operator == "sliced"
         if both_sliced and (*last.operands[:2], last.operands[3]) == part.operands[:3] and part.operands[1] == axis:
-            kept[-1] = _slice(terms, dtype, *last.operands[:3], part.operands[3])
+            kept[-1] = _slice(terms, dtype, last.operands[0], axis, last.operands[2], part.operands[3])
         else:
             kept.append(part)
     if len(kept) < 2:

@@ -104,8 +104,9 @@ class Reader:
         if written:
             return self._write(node, self._operation(node, schema, _read(operands)), written)
         viewed = next((x for _, x in aliased if isinstance(x, _Place)), None)
+        memory = viewed.memory if viewed else None
         fixed = [x if x is viewed else _read(x) for x in operands]
-        return self._place(node, lambda: self._operation(node, schema, _read(fixed)), viewed and viewed.memory)
+        return self._place(node, lambda: self._operation(node, schema, _read(fixed)), memory)
 
     def _place(self, node: torch.fx.Node, value: Term | Callable[[], Term], memory: _Memory | None = None) -> _Place:
         if isinstance(value, Term) or memory is None:
@@ -191,4 +192,4 @@ def _places_in(value: Any) -> list[_Place]:
 
 def _digest(tensor: torch.Tensor) -> tuple[Any, ...]:
     values = tensor.detach().to_dense().resolve_conj().flatten().clone(memory_format=torch.contiguous_format)
-    return tensor.dtype, tuple(tensor.shape), hashlib.sha256(values.view(torch.uint8).numpy()).digest()
+    return tensor.dtype, tuple(tensor.shape), hashlib.sha256(values.view(torch.uint8).numpy().data).digest()
