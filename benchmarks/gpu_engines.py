@@ -32,6 +32,8 @@ def runs(folder):
                 yield f"examples/{config.stem}", config, precision
     for case in sorted(PROJECT.glob("tests/corpus/*/*.py"), key=lambda path: (path.parent.name != "models", path)):
         name, found = f"{case.parent.name}/{case.stem}", runpy.run_path(str(case))
+        if "REFUSED_AT" in found:
+            continue
         dims = found.get("DIMS", {})
         bounds = {dim: dict(zip(("min", "opt", "max", "step"), sizes, strict=False)) for dim, sizes in dims.items()}
         config = write(folder, name, {"model": {"factory": f"{case}:Model"}, "inputs": found["INPUTS"], "dims": bounds})

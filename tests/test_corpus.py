@@ -1,10 +1,15 @@
-"""Every case of the corpus converts, builds, and matches PyTorch at sizes that the export did not choose."""
+"""Every case of the corpus converts, builds, and matches PyTorch at sizes that the export did not choose.
+
+A case may define `WITNESS()`, inputs that noise would miss, or `REFUSED_AT`, the text of the line that is refused.
+"""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 from pth2trt.pipeline.checks.probes import probe_sizes
 from pth2trt.pipeline.engine import trt
@@ -50,7 +55,15 @@ def test_corpus_case(case):
         with pytest.raises(ConversionError, match=rf"{case.name}:\d+"):
             convert(*load_case(case))
         return
+    defined = runpy.run_path(str(case))
+    if text := defined.get("REFUSED_AT"):
+        with pytest.raises(ConversionError) as refusal:
+            convert(*load_case(case))
+        assert any(found.where and text in found.where.text for found in refusal.value.diagnostics)
+        return
     result = convert(*load_case(case))
+    if witness := defined.get("WITNESS"):
+        result.assert_right_at(dict(zip(defined["INPUTS"], (x.numpy() for x in tree_leaves(witness())), strict=True)))
     result.assert_right_at(*probe_sizes(result.config.profile, seed=1234))
     if case in COUNTED and is_as_the_page_measured():
         assert result.build.kernels <= COUNTED[case], "more kernels than docs/graphs.md says"

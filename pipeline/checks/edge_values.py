@@ -175,12 +175,12 @@ def _in_range(values: Array, spec: TensorSpec) -> Array:
 def _padded_feeds(
     profile: Profile, sizes: Mapping[str, int], seed: int, constants: Sequence[float]
 ) -> Iterator[tuple[str, Feed]]:
-    """Masks, lengths and ids agree on where the padding is. With none of those, the padding is zeros."""
+    """Masks, lengths and ids agree on where the padding is. With none of those, sequences are padded with zeros."""
     shapes = profile.shapes_at(sizes)
     pads = [spec for spec in profile.inputs if _pads(spec)]
     others = [spec for spec in profile.inputs if not _pads(spec) and shapes[spec.name]]
     ids = [spec for spec in others if "float" not in spec.dtype]
-    filled = ids if ids or pads else others
+    filled = ids if ids or pads else [spec for spec in others if len(spec.shape) <= 3]
     batched = [spec for spec in (*pads, *filled) if len(shapes[spec.name]) > (0 if spec.length_of else 1)]
     rows = max(1, shapes[batched[0].name][0]) if batched else 1
     shares = np.linspace(1, 0.3, rows) if rows > 1 else np.array([0.6])

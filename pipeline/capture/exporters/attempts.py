@@ -181,7 +181,8 @@ class Exporters:
 
 
 def _domains(coverage: Coverage) -> list[Callable[[Sizes], bool]]:
-    """For each variant in the graph, whether it serves a size."""
+    """The sizes of each variant in the graph, and of each side of a branch that was dropped with no proof."""
     served = coverage.served_by
     own = [[region for region in served if served[region] is variant] for variant in dict.fromkeys(served.values())]
+    own += [[region] for region in coverage.unproved]
     return [any_of(map(coverage.regions.domain, regions)).at for regions in own]

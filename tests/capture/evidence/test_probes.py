@@ -171,3 +171,24 @@ def test_the_evidence_does_not_depend_on_how_fast_the_machine_is():
     idle = evidence(0)
     assert {"batch": 4000} in idle["shape_only_sizes"] and {"batch": 1} in idle["compared_sizes"]
     assert evidence(0.02) == idle
+
+
+class NearTies(nn.Module):
+    """Two channels differ by about as much as folding the norm changes them."""
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.convolution, self.norm = nn.Conv2d(3, 2, 1, bias=False), nn.BatchNorm2d(2, eps=1e-12)
+        self.convolution.weight.data[1] = self.convolution.weight.data[0] * 3
+        self.norm.running_var[1] = 9
+
+    def forward(self, x):
+        scores = self.norm(self.convolution(x))
+        return (scores[:, 0] > scores[:, 1]) & (x[:, 0] > 0.99), scores
+
+
+def test_a_tie_that_a_rule_turns_is_set_aside_as_in_the_export():
+    result = convert(NearTies().eval(), {"x": [1, 3, 8, 8]}, build=False)
+    assert result.fired["fold-into-convolution"] and "rounding alone decides" in result.fix.check.summary
+    assert check_fix(result.fixed_path, result.references, result.exported_path).status == "passed"
