@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from support import release
+from support.command_line import Repo
 
 pytestmark = pytest.mark.slow
 
@@ -19,10 +20,16 @@ CHECKS = {
 
 
 @pytest.fixture(scope="module")
-def made_by_release(new_sample, tmp_path_factory):
+def as_released(tmp_path_factory):
+    """The environment in which the release runs."""
     if not release.is_in_history():
         pytest.skip(f"needs git, and a clone whose history holds the release, {release.COMMIT[:7]}")
-    sample, env = new_sample(), release.unpack(tmp_path_factory.mktemp("release"))
+    return release.unpack(tmp_path_factory.mktemp("release"))
+
+
+@pytest.fixture(scope="module")
+def made_by_release(new_sample, as_released):
+    sample, env = new_sample(), as_released
     where = sample.run("-c", "import pth2trt; print(pth2trt.__file__)", program=[sys.executable], env=env).stdout
     assert where.startswith(env["PYTHONPATH"])
     sample.run("run", "model.yaml", env=env)
@@ -39,6 +46,16 @@ def outcome(repo, *arguments, **options):
     (model,) = json.loads(repo.run(*arguments, "--json", **options).stdout)["models"]
     passed = {(check["name"], check["precision"]) for check in model["checks"] if check["status"] == "passed"}
     return passed, {stage["stage"] for stage in model["stages"] if stage["action"] == "made"}
+
+
+def fail_a_build(repo, env):
+    manifest = repo.manifest_path.read_text()
+    document = json.loads(manifest)
+    document["settings"]["build"]["timeout"] = 0.01
+    repo.manifest_path.write_text(json.dumps(document))
+    told = repo.run("build", "build/model", "--force", "--fp16", env=env, exits=1).stderr
+    repo.manifest_path.write_text(manifest)
+    return told
 
 
 def remove(repo, *patterns):
@@ -70,6 +87,21 @@ def test_its_fixed_graph_can_be_written_in_fp16_again(old):
     remove(old, "*.py", "*.yaml", "build/model/model.fp16.*")
     passed, made = outcome(old, "build", "build/model", "--fp16")
     assert passed >= {("precision", "fp16"), ("profile", "fp16")} and made == {"precision.fp16", "build.fp16"}
+
+
+def test_what_it_left_after_a_failure_is_cleared(old, as_released):
+    assert "timed out" in fail_a_build(old, as_released) and (old.out / "model.failed").is_dir()
+    old.run("build", "build/model", "--precision", "fp32")
+    assert not (old.out / "model.failed").exists()
+
+
+def test_a_checkpoint_that_it_overlooked_in_the_output_folder_is_warned_of(tmp_path, as_released):
+    repo = Repo(tmp_path).write_model()
+    repo.out.mkdir(parents=True)
+    (repo.path / "weights.safetensors").rename(repo.out / "weights.safetensors")
+    repo.edit("model.yaml", "weights.safetensors", "build/model/weights.safetensors")
+    repo.run("build", "model.yaml", env=as_released)
+    assert "may be stale: no change can be seen in weights.safetensors" in repo.run("verify", "model.yaml").stderr
 
 
 def test_it_builds_through_its_config(old):
