@@ -68,7 +68,12 @@ def arbitrate(
         differing = [name for name in want if compared[name].problem]
         return [name for name in differing if not _within_rounding(name, got[name], want[name], rounding)]
 
-    if in_float64 and not rounding.exact and disputed():
+    if not disputed():
+        return right
+    unjittered = jittered(feed, 0, 0)
+    if unjittered and compare_outputs(jittered(feed, 0, 0) or {}, unjittered).problem:
+        return Ruling("wrong", plain)  # the model draws noise of its own, which must not pass for rounding
+    if in_float64 and not rounding.exact:
         rounding.exact = same_shapes(in_float64(feed), want)
     if not (names := disputed()):
         return right
@@ -76,8 +81,9 @@ def arbitrate(
         return Ruling("unstable", plain)
     moved: set[str] = set()
     for seed, amplitude in enumerate((*_LIKE_ROUNDING, *_PAST_ROUNDING)):
-        if not (other := jittered(feed, amplitude, seed)):
-            continue
+        if not (unjittered and (run := jittered(feed, amplitude, seed))):
+            break
+        other = {name: _moved_alike(want[name], unjittered[name], run[name]) for name in want}
         moved |= {name for name in names if _moves_as_far(other[name], got[name], want[name])}
         if seed < len(_LIKE_ROUNDING):
             _add_noise(rounding, same_shapes(other, want), want)
@@ -87,6 +93,17 @@ def arbitrate(
             return Ruling("unstable", plain)
     name = next((name for name in names if name not in moved), names[0])
     return Ruling("wrong", Comparison(f"output {name!r} {compared[name].problem}", compared[name].error, name))
+
+
+def _moved_alike(want: Array, before: Array, after: Array) -> Array:
+    """The reference, moved as the jitter moved a run. How far that run lay from it to begin with is no noise."""
+    if before.shape != after.shape:
+        return before if after.shape == want.shape else after
+    if before.shape != want.shape:
+        return after if compare_arrays(after, before).problem else want
+    with np.errstate(invalid="ignore", over="ignore"):
+        moved = want + (after - before) if kind_of(want) == "f" else np.where(after == want, before, after)
+    return np.where(distance(after, before) == 0, want, moved)
 
 
 def same_shapes(other: Feed | None, want: Mapping[str, Array]) -> Feed:

@@ -26,7 +26,7 @@ def test_float64_decides_who_is_further_off(graph_error, reference_error, expect
 
 def test_garbage_does_not_pass_because_the_reference_is_garbage_too():
     assert outcome(FIRST, SECOND, TRUTH) == "wrong"
-    assert outcome(FIRST, SECOND, TRUTH, lambda amplitude, seed: TRUTH) == "unstable"
+    assert outcome(FIRST, SECOND, TRUTH, lambda amplitude, seed: TRUTH if amplitude else SECOND) == "unstable"
 
 
 def test_what_is_left_of_a_cancellation_may_differ_wholly():
@@ -54,6 +54,19 @@ def test_slight_instability_does_not_excuse_a_gross_fault():
 
     assert outcome(-TRUTH, TRUTH, jittered=slightly) == "wrong"
     assert outcome(np.full_like(TRUTH, np.nan), TRUTH, jittered=slightly) == "wrong"
+
+
+@pytest.mark.parametrize("got", [TRUTH * np.float32(1.02), -TRUTH, TRUTH[:100], FIRST > 0])
+def test_a_graph_that_stands_in_for_the_reference_cannot_excuse_its_own_fault(got):
+    want = TRUTH > 0 if got.dtype == bool else TRUTH
+    assert outcome(got, want, jittered=lambda amplitude, seed: got) == "wrong"
+
+
+def test_a_models_own_noise_is_not_rounding():
+    def draw(*_):
+        return TRUTH + GENERATOR.normal(0, 0.003, TRUTH.shape).astype(np.float32)
+
+    assert outcome(draw(), draw(), draw(), draw) == "wrong"
 
 
 def test_any_number_may_stand_where_the_reference_has_none():
