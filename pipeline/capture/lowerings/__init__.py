@@ -2,8 +2,16 @@
 
 from . import numeric, selection, vision
 from .attention import ATTENTION
-from .defaults import DEFAULTS
 from .padded_encoder import PADDED_ENCODER
+from .rare_arguments import RARE_ARGUMENTS
 from .squeeze import SQUEEZE
 
-LOWERINGS = (SQUEEZE, PADDED_ENCODER, ATTENTION, DEFAULTS, *vision.LOWERINGS, *selection.LOWERINGS, *numeric.LOWERINGS)
+LOWERINGS = (
+    SQUEEZE,
+    PADDED_ENCODER,
+    ATTENTION,
+    RARE_ARGUMENTS,
+    *vision.LOWERINGS,
+    *selection.LOWERINGS,
+    *numeric.LOWERINGS,
+)

@@ -17,6 +17,7 @@ from .recurrent import RECURRENT
 from .scans import SCANS
 from .solves import SOLVES
 from .special import SPECIAL
+from .whole_numbers import WHOLE_NUMBERS
 from .windows import WINDOWS
 
 LOWERINGS: tuple[Lowering, ...] = (
@@ -35,6 +36,7 @@ LOWERINGS: tuple[Lowering, ...] = (
     POLYNOMIALS,
     LOGARITHMS,
     DIVISION,
+    WHOLE_NUMBERS,
     ELEMENTWISE,
     FALLBACKS,
 )

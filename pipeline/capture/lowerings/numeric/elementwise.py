@@ -74,7 +74,7 @@ def frexp(x: Tensor) -> tuple[Tensor, Tensor]:
 
 ELEMENTWISE = Lowering(
     "pointwise-gaps",
-    """atan2, hypot, copysign, fmax, fmin, frexp, and logit with a large eps.
+    """atan2, hypot, copysign, signbit, fmax, fmin, frexp, and logit with a large eps.
 
     The exporter has no translation for most of these, and its atan2 gives -π for a negative x when y is zero. They
     become comparisons and arithmetic.
@@ -86,6 +86,7 @@ ELEMENTWISE = Lowering(
         aten.copysign.Scalar: in_float32(lambda a, b: torch.where(_is_negative(b), -a.abs(), a.abs())),
         aten.fmax.default: _ignoring_nan(torch.maximum),
         aten.fmin.default: _ignoring_nan(torch.minimum),
+        aten.signbit.default: lambda x: _is_negative(x) if x.is_floating_point() else NotImplemented,
         aten.frexp.Tensor: frexp,
         aten.logit.default: logit,
     },

@@ -52,9 +52,18 @@ def logaddexp(g: Emitter, dtype: torch.dtype, a: Term, b: Term, log_of_base: flo
     return g.Max(a, b) + g.Softplus(g.Neg(gap) * unit) / unit
 
 
+def log_to_base(g: Emitter, dtype: torch.dtype, x: Term, base: float) -> Term:
+    """Exact at the powers of the base, where a `floor` or `ceil` would show the least error."""
+    quotient = g.Log(x) / constant(g, math.log(base), dtype)
+    whole = g.Round(quotient)
+    return g.Where(g.Equal(g.Pow(constant(g, base, dtype), whole), x), whole, quotient)
+
+
 _FORMULAS: dict[str, Callable[..., Term]] = {
     **dict.fromkeys(("log1p", "special_log1p"), log1p),
     **dict.fromkeys(("expm1", "special_expm1"), expm1),
+    "log2": partial(log_to_base, base=2),
+    "log10": partial(log_to_base, base=10),
     "log_sigmoid": log_sigmoid,
     "logaddexp": logaddexp,
     "logaddexp2": partial(logaddexp, log_of_base=math.log(2)),
@@ -62,10 +71,10 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
 
 LOGARITHMS = Lowering(
     "stable-logarithms",
-    """log1p, expm1, logsigmoid, logaddexp and logaddexp2, and so the losses that are built on them.
+    """log1p, expm1, logsigmoid, logaddexp, logaddexp2, log2 and log10, and so the losses that are built on them.
 
     The exporters write the plain formulas, which give 0 for a tiny argument and infinity for a large one. These are
-    series near zero, and Softplus of a number that is never positive.
+    series near zero, and Softplus of a number that is never positive. log2 and log10 are exact at whole powers.
     """,
     **for_both({name: pointwise(formula, to_float=True) for name, formula in _FORMULAS.items()}),
 )

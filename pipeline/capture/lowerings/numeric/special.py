@@ -86,7 +86,7 @@ def lgamma(x: Tensor) -> Tensor:
     positive = torch.where(x < 0, 1 - x, x)
     z = positive + _SHIFT
     stirling = (z - 0.5) * z.log() - z + math.log(2 * math.pi) / 2 + _horner(1 / (z * z), [1 / 12, -1 / 360]) / z
-    value = stirling - _shifted(positive).log().sum(-1)
+    value = torch.where((positive == 1) | (positive == 2), 0, stirling - _shifted(positive).log().sum(-1))
     mirrored = math.log(math.pi) - (math.pi * (x - x.round())).sin().abs().log() - value
     return torch.where(x.abs() == math.inf, math.inf, torch.where(x < 0, mirrored, value))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
@@ -23,6 +24,8 @@ def expand_definition(node: Node, op: Builder) -> Replacement:
 
         Swish(x)   →   Mul(x, Sigmoid(alpha × x))
     """
+    if node.op == "LayerNormalization":
+        return _with_statistics(node, op)
     function, given = _definition(node, op.opset)
     values = {name: node.input(index) for index, name in enumerate(function.input)}
     for step in function.node:
@@ -36,6 +39,17 @@ def expand_definition(node: Node, op: Builder) -> Replacement:
     return [
         values.get(name) if output.users else None for name, output in zip(function.output, node.outputs, strict=False)
     ]
+
+
+def _with_statistics(node: Node, op: Builder) -> list[Value]:
+    """ONNX's definition subtracts the squared mean from the mean square, which cancels for values far from zero."""
+    x = op.cast(node.inputs[0], np.float32)
+    axes = list(range(node.attrs.get("axis", -1) % x.rank, x.rank))
+    mean = op.ReduceMean(x, axes)
+    centred = op.Sub(x, mean)
+    variance = op.ReduceMean(op.Mul(centred, centred), axes)
+    scale = op.Reciprocal(op.Sqrt(op.Add(variance, node.attrs.get("epsilon", 1e-5))))
+    return [op.LayerNormalization(*node.inputs, **node.attrs), mean, scale]
 
 
 def _definition(node: Node, opset: int) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:

@@ -85,3 +85,38 @@ def test_arguments_that_are_left_out():
 
     x, weight = torch.randn(1, 2, 3, 3, 3), torch.randn(3, 2, 2, 2, 2)
     assert_same(function, x, weight, rtol=1e-4, export={"exporter": "dynamo"})
+
+
+def test_arguments_that_the_exporter_ignores():
+    def function(x, start):
+        whole = x.argmax(keepdim=True), x.argmin(keepdim=True), torch.linalg.vector_norm(x, keepdim=True)
+        unread = torch.addmm(x - math.inf, x, x, beta=0, alpha=2), torch.baddbmm(x / 0, x[None], x[None], beta=0)
+        steps = torch.linspace(x[0, 0], 3, 1), torch.logspace(2, x[0, 0], 1, 3)
+        shares = start.expand(3).softmax(0, torch.float32), start.expand(3).log_softmax(0, torch.float32)
+        return *whole, *unread, *steps, *shares, x.narrow(1, start, 2)
+
+    ranges = [[-1, 1], [0, 1]]
+    assert_same(function, torch.randn(3, 3), torch.tensor(-2), rtol=1e-4, ranges=ranges, export={"exporter": "dynamo"})
+
+
+def test_integers_in_operators_that_onnx_has_for_floats():
+    def function(x):
+        rounded = x.ceil(), x.floor(), x.round(), x.trunc()
+        return *rounded, x.isnan(), x.isinf(), x.isfinite(), x.relu(), x.angle(), torch.addmm(x, x, x, beta=3)
+
+    x = torch.tensor([[2**24 + 1, -3], [0, 7]])
+    assert_same(function, x, ranges=[[-9, 9]], build=True, export={"exporter": "dynamo"})
+
+
+def test_logarithms_of_whole_powers_are_whole():
+    def function(twos, tens):
+        return twos.log2().floor(), twos.log2().ceil(), tens.log10().floor(), tens.log10().ceil()
+
+    assert_same(function, 2 ** torch.arange(-60.0, 60), torch.tensor([10.0**n for n in range(11)]), ranges=[[2, 2]] * 2)
+
+
+def test_the_statistics_of_a_layer_norm_far_from_zero():
+    def function(x):
+        return torch.native_layer_norm(x, [8], None, None, 1e-5)[1:]
+
+    assert_same(function, torch.randn(3, 8) + 1000, rtol=1e-4)
