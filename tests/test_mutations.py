@@ -29,6 +29,7 @@ def test_the_checks_catch_what_one_mild_probe_misses(mutations, tmp_path):
     real = [mutant for mutant in mutants if mutant.changes]
     assert {mutant.kind for mutant in real} == set(mutations.KINDS)
     assert not [mutant.text for mutant in real if not (mutant.caught or mutant.text.startswith("Greater"))]
+    assert [mutant.caught_alone for mutant in real] == [mutant.caught for mutant in real]
     harmless = [mutant for mutant in mutants if "for 40" in mutant.text]
     assert harmless and not any(mutant.changes or mutant.caught for mutant in harmless)
 
