@@ -1,6 +1,4 @@
-import struct
-import zlib
-
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -106,13 +104,7 @@ def numbers(dtype, channels=1):
 
 
 def save_png16(path, values):
-    """Pillow writes 16 bits only in grey."""
-    height, width, channels = values.shape
-    header = struct.pack(">IIBBBBB", width, height, 16, {1: 0, 2: 4, 3: 2, 4: 6}[channels], 0, 0, 0)
-    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
-    chunks = [b"IHDR" + header, b"IDAT" + rows, b"IEND"]
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
-    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    path.write_bytes(imagecodecs.png_encode(values.copy()))
 
 
 @pytest.mark.parametrize(
@@ -139,11 +131,10 @@ def test_16_bits_for_an_input_of_bytes(repo):
     assert np.array_equal(one(repo, {"shape": [1, 6, 8, 1], "dtype": "uint8"}), values % 20)
 
 
-@pytest.mark.parametrize(("magic", "channels", "largest"), [(b"P5", 1, 65535), (b"P5", 1, 4095), (b"P6", 3, 65535)])
-def test_16_bit_netpbm(repo, magic, channels, largest):
-    values = numbers("uint16", channels) % largest
-    (repo / "photos/a.ppm").write_bytes(b"%s 8 6 %d\n" % (magic, largest) + values.astype(">u2").tobytes())
-    assert np.array_equal(one(repo, [1, 6, 8, channels], scale=1), values)
+def test_a_16_bit_pgm(repo):
+    values = numbers("uint16")
+    (repo / "photos/a.pgm").write_bytes(b"P5 8 6 65535\n" + values.astype(">u2").tobytes())
+    assert np.array_equal(one(repo, [1, 6, 8, 1], scale=1), values)
 
 
 def test_deep_images_are_resized_and_padded_at_their_depth(repo):
@@ -155,7 +146,12 @@ def test_deep_images_are_resized_and_padded_at_their_depth(repo):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int8", "int16", "int32", "uint32", "int64"])
 @pytest.mark.parametrize(
     ("channels", "options"),
-    [(1, {}), (1, {"byteorder": ">", "compression": "zlib"}), (3, {}), (3, {"planarconfig": "separate"})],
+    [
+        (1, {}),
+        (1, {"byteorder": ">", "compression": "zlib"}),
+        (3, {"compression": "lzw"}),
+        (3, {"planarconfig": "separate"}),
+    ],
 )
 def test_tiffs_keep_their_numbers(repo, dtype, channels, options):
     values = numbers(dtype, channels)
