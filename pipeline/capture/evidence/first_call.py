@@ -40,7 +40,7 @@ def first_answer(probes: ProbeSet, config: Config) -> Probe:
 def _advice(probes: ProbeSet, sizes: Sizes) -> str:
     """A probe keeps only the error's summary, so the model is called again."""
     try:
-        probes.run(probes.random(sizes))
+        probes.reference.run(probes.random(sizes))
     except ModelRaised as raised:
         return help_for_raising(raised.__cause__ or raised, probes.profile)
     return ""
