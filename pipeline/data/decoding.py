@@ -96,4 +96,6 @@ def _by_pillow(contents: bytes) -> Picture:
         return Picture(np.asarray(image.convert("RGBA")), indices, not _all_grey(palette))
     if image.mode.startswith("I"):  # a 16-bit PGM
         return Picture(np.atleast_3d(np.asarray(image, np.uint16)))
-    return Picture(np.atleast_3d(image if image.mode in ("L", "LA", "RGB", "RGBA", "F") else image.convert("RGB")))
+    if image.mode not in ("L", "LA", "RGB", "RGBA", "F"):
+        image = image.convert("RGB")
+    return Picture(np.atleast_3d(np.asarray(image)))
