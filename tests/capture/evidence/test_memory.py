@@ -14,6 +14,7 @@ from torch import nn
 
 from pth2trt.pipeline.capture.evidence.first_call import first_answer
 from pth2trt.pipeline.capture.evidence.memory import refuse_later_memory, refuse_memory
+from pth2trt.pipeline.capture.evidence.module_reference import module_reference
 from pth2trt.pipeline.capture.evidence.probing import ProbeSet
 from pth2trt.pipeline.capture.model.wrapped import WrappedModel
 from pth2trt.pipeline.errors import ConversionError
@@ -160,7 +161,7 @@ def first_size_wins(self, x):
 def examined(step, dims=DIMS):
     config = config_for(ROWS, dims)
     wrapped = WrappedModel(Net(step) if not isinstance(step, nn.Module) else step, config)
-    probes = ProbeSet(config, wrapped.run)
+    probes = ProbeSet(config, module_reference(wrapped.run))
     refuse_memory(wrapped, probes, first_answer(probes, config))
     return wrapped, probes
 
