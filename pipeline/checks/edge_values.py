@@ -113,9 +113,13 @@ def _smooth(draw: _Draw) -> Array:
 
 
 def _on_constants(draw: _Draw) -> Array:
+    """On them, and just to either side."""
     if not draw.constants:
         return draw.uniform()
-    return np.where(draw.own.random(draw.shape) < 0.5, draw.own.choice(draw.constants, draw.shape), draw.uniform())
+    chosen = draw.own.choice(draw.constants, draw.shape)
+    step = 1 if draw.whole else 1e-3 * np.where(chosen == 0, draw.width, chosen)
+    beside = chosen + step * draw.own.choice([-1, 0, 0, 1], draw.shape)
+    return np.where(draw.own.random(draw.shape) < 0.75, beside, draw.uniform())
 
 
 _PATTERNS: dict[str, Callable[[_Draw], Array]] = {

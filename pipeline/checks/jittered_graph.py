@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,13 +15,13 @@ from onnx import TensorProto, helper
 from ..graph.arrays import Feed
 from ..graph.cpu_runner import GraphRunError, GraphRunner
 from ..graph.onnx_files import copy_graph
-from ..graph.operators import HEAVY, NORMS, SUMS, operator_names
+from ..graph.operators import HEAVY, LAYERS, NORMS, SUMS, operator_names
 
 SENTINEL = 1e8
 """Larger values are masks, which every runtime leaves as they are."""
 _AMPLITUDE = "pth2trt.jitter"
 _EPSILON = {TensorProto.FLOAT16: 2.0**-10, TensorProto.FLOAT: 2.0**-23, TensorProto.DOUBLE: 2.0**-52}
-_TWO_OPERANDS = operator_names("GridSample RoiAlign NonMaxSuppression MatMul Gemm Einsum DeformConv Attention")
+_TWO_OPERANDS = LAYERS | operator_names("GridSample RoiAlign NonMaxSuppression Einsum DeformConv Attention")
 _APPROXIMATED = operator_names("Sigmoid Elu Selu Celu Softplus Gelu Mish Swish Erf")
 """These are right to the last place of 1, and not of a result that is near zero."""
 _ROUNDING = (
@@ -64,8 +65,9 @@ class _Jitter:
     def add_to(self, graph: onnx.GraphProto, outer_types: dict[str, int]) -> None:
         described = (*graph.input, *graph.value_info, *graph.output)
         types = outer_types | {value.name: value.type.tensor_type.elem_type for value in described}
-        for weight in graph.initializer:
-            types.pop(weight.name, None)
+        types |= {weight.name: weight.data_type for weight in graph.initializer}
+        # ONNX Runtime would plan its buffers by the inferred shapes, which need not be right.
+        graph.ClearField("value_info")
         nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             for attribute in node.attribute:
@@ -95,8 +97,8 @@ class _Jitter:
     def _noisy(self, nodes: list[onnx.NodeProto], value: str, element: int, operator: str, least: float) -> str:
         """`value + amplitude * epsilon * uniform(-1, 1) * max(|value|, least)`."""
 
-        def emit(kind: str, *inputs: str, **attributes: object) -> str:
-            nodes.append(helper.make_node(kind, inputs, [self._name()], **attributes))  # type: ignore[arg-type]
+        def emit(kind: str, *inputs: str, **attributes: Any) -> str:
+            nodes.append(helper.make_node(kind, inputs, [self._name()], **attributes))
             return str(nodes[-1].output[0])
 
         def constant(number: float) -> str:

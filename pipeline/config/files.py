@@ -100,11 +100,11 @@ def _listed(config: Config, text: str, where: SourceLine | None, images: bool = 
     if re.search(r"[*?[]", text) and not config.path(text).exists():
         found, place = matches(config.folder, text), f"{text} matches"
     elif (path := existing(config, text, where)).is_dir():
-        # An output folder inside the data's folder must not feed its own references back in.
-        found = {file for file in matches(path, "**/*") if not file.name.endswith(".references.npz")}
-        place = f"the folder {text} holds"
+        found, place = matches(path, "**/*"), f"the folder {text} holds"
     else:
         return [path]
+    # An output folder among the data must not feed its own arrays back in.
+    found = {file for file in found if not file.name.endswith((".references.npz", ".failing_input.npz"))}
     for suffixes in (IMAGE_SUFFIXES,) if images else (ARRAY_SUFFIXES, IMAGE_SUFFIXES):
         if wanted := [file for file in found if file.suffix.lower() in suffixes and not file.is_dir()]:
             return sorted(wanted, key=lambda file: _natural(file.as_posix()))

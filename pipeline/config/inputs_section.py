@@ -76,7 +76,7 @@ class InputSettings(Section):
     dtype: Annotated[DType, BeforeValidator(_dtype)] = "float32"
     """The element type. PyTorch's `float`, `half`, `double` and `long` are understood too."""
     range: tuple[int | FiniteFloat, int | FiniteFloat] | None = None
-    """Bounds of the random probe values: `[-1, 1]` for floats by default, and `[0, 1]` for integers and booleans."""
+    """Bounds of the probes' values: `[-1, 1]` for floats by default, and `[0, 1]` for integers and booleans."""
     kind: Kind | None = None
     """`mask` where ones mark real positions, `padding` where they mark padding. By default the name decides."""
     length_of: Annotated[int | str, BeforeValidator(_size)] | None = None

@@ -35,6 +35,6 @@ class VerifySettings(Section):
     reference_megabytes: float = Field(1024, gt=0)
     """The budget for stored reference tensors. Sizes past it are checked by shape alone."""
     reference_seconds: float = Field(120, gt=0)
-    """The budget for PyTorch's time on the probes. Sizes past it are checked by shape alone."""
+    """The budget for PyTorch's work, in seconds of a nominal processor. Sizes past it are checked by shape alone."""
     tolerance: dict[Precision, PrecisionTolerance] = Field(default_factory=dict)
     """Where the `precision` and `engine` checks fail, for each precision."""

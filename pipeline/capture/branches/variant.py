@@ -13,7 +13,7 @@ from ...errors import ConversionError, Diagnostic
 from ...progress import note
 from .. import torch_compat
 from ..diagnose.source_lines import frames_of, is_model_file
-from ..evidence.probing import Footprint
+from ..evidence.budget import Footprint
 from ..sizes.formula import Formula, apply
 from ..tracing.guards import Guard, NotAFormula
 from ..tracing.interception import Decision

@@ -17,7 +17,7 @@ _BUDGET_SHARE = 64
 
 def first_answer(probes: ProbeSet, config: Config) -> Probe:
     tried = []
-    for sizes in _candidates(probes.profile, probes.budget // _BUDGET_SHARE):
+    for sizes in _candidates(probes.profile, probes.budget.bytes // _BUDGET_SHARE):
         tried.append(probes.at(sizes))
         if tried[-1].outputs:
             return tried[-1]

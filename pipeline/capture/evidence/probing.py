@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...checks.arbitration import Jittered, Rounding, same_shapes
-from ...checks.compare import distance, kind_of, tolerance
-from ...checks.probes import feed_bytes, probe_sizes, random_feed, scattered_masks
+from ...checks.arbitration import Jittered, Rounding
+from ...checks.compare import kind_of
+from ...checks.probes import probe_sizes, random_feed, scattered_masks
 from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
 from ...config import Config
 from ...config.profile import Sizes
@@ -19,6 +19,7 @@ from ...data import batches
 from ...errors import SourceLine
 from ...graph.arrays import Feed
 from ...progress import note
+from .budget import Budget
 
 DATA_BATCHES = 4
 """How many batches of `data` become references."""
@@ -26,9 +27,8 @@ MIN_PROBES = 3
 _EXTRA_PROBES_WITHOUT_GUARDS = 8
 _ROOMY_BATCH, _ROOMY_SIDE = 3, 9
 """The least sizes at which rows can differ, and a row can hold padding and ties."""
-_NOISY = 0.2
-"""The share of the tolerance past which PyTorch's own error could be blamed on a graph."""
-_COST_OF_FLOAT64 = 8
+_CHEAP = 0.1
+"""In nominal seconds. A model that takes longer on three rows is given edge values on as few as it takes."""
 
 
 class ModelRaised(Exception):
@@ -68,15 +68,6 @@ class Probe:
         return probe_label(self.sizes, self.origin, self.pattern)
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """What one call takes, in bytes."""
-
-    largest_tensor: int
-    all_tensors: int
-    outputs: int
-
-
 class ProbeSet:
     def __init__(self, config: Config, reference: ReferenceModel) -> None:
         self.profile, self.reference, self._config = config.profile, reference, config
@@ -89,12 +80,9 @@ class ProbeSet:
         self.edges_set_aside = 0
         """On how many edge values PyTorch raised, was not finite, or was unstable."""
         self.edges_past_budget = 0
-        self.budget = int(config.verify.reference_megabytes * 2**20)
-        self.footprint: Callable[[Sizes], Footprint] = self._inputs_alone
+        self.budget = Budget(config, self._measure_work)
         self.seed = config.verify.seed * 1000
         self.data = list(itertools.islice(batches(config), DATA_BATCHES)) if config.data else []
-        self._bytes_left = self.budget
-        self._measured: tuple[Sizes, float] | None = None
         self._seeds = itertools.count(self.seed)
 
     @property
@@ -143,28 +131,13 @@ class ProbeSet:
             if self._affordable(self.answered[0].sizes):
                 self.keep(self.call_on_noise(self.answered[0].sizes))
 
-    def add_float64(self) -> None:
-        """Where PyTorch's own error is large, the later checks need the truth, and have no PyTorch to ask."""
-        if not (in_float64 := self.reference.in_float64):
-            return
-        first, spent = self.roomy(self.ordinary), 0.0
-        for probe in [first, *sorted(self.answered, key=lambda probe: self._work(probe.sizes))]:
-            if not probe.rounding.exact:
-                spent += _COST_OF_FLOAT64 * self._work(probe.sizes)
-                if spent > self._config.verify.reference_seconds:
-                    return
-                note(f"running the model in float64 at {probe.label}")
-                probe.rounding.exact = same_shapes(in_float64(probe.inputs), probe.outputs)
-            if probe is first and not _is_noisy(first):
-                return
-
     def roomy(self, among: list[Probe]) -> Probe:
         """The cheapest that is not too small for edge values."""
         least = self._least_roomy_sizes()
 
         def rank(probe: Probe) -> tuple[int, int]:
             cramped = sum(probe.sizes[name] < size for name, size in least.items())
-            return cramped, self.footprint(probe.sizes).all_tensors
+            return cramped, self.budget.footprint(probe.sizes).all_tensors
 
         return min(among, key=rank)
 
@@ -193,7 +166,7 @@ class ProbeSet:
         return any(_same(probe.inputs, feed) for probe in self.all)
 
     def keep(self, probe: Probe) -> Probe:
-        self._bytes_left -= sum(array.nbytes for array in (*probe.inputs.values(), *probe.outputs.values()))
+        self.budget.bytes_left -= sum(array.nbytes for array in (*probe.inputs.values(), *probe.outputs.values()))
         self.all.append(probe)
         return probe
 
@@ -207,37 +180,27 @@ class ProbeSet:
 
     def affords_edge(self, sizes: Sizes) -> bool:
         """Edge values have a budget of work to themselves, so that large sizes do not crowd them out."""
-        return self._affordable(sizes, [probe for probe in self.answered if probe.origin == "edge"])
+        return self.budget.affords(sizes, (probe.sizes for probe in self.answered if probe.origin == "edge"))
 
     def _least_roomy_sizes(self) -> Sizes:
         leading = {spec.shape[0] for spec in self.profile.inputs if len(spec.shape) > 1}
-        least = {name: _ROOMY_BATCH if name in leading else _ROOMY_SIDE for name in self.profile.dims}
-        sizes = {name: dim.sizes for name, dim in self.profile.dims.items()}
-        return self.profile.nearest_allowed(
-            {name: next((size for size in sizes[name] if size >= least[name]), sizes[name][-1]) for name in sizes}
-        )
 
-    def _inputs_alone(self, sizes: Sizes) -> Footprint:
-        size = feed_bytes(self.profile, sizes)
-        return Footprint(size, size, 0)
+        def with_rows(rows: int) -> Sizes:
+            sizes = {}
+            for name, dim in self.profile.dims.items():
+                least = rows if name in leading else _ROOMY_SIDE
+                sizes[name] = next((size for size in dim.sizes if size >= least), dim.max)
+            return self.profile.nearest_allowed(sizes)
 
-    def _affordable(self, sizes: Sizes, paid_for: list[Probe] | None = None) -> bool:
-        if not self.answered:
-            return True  # with no values at all, nothing would be checked
-        needed = self.footprint(sizes)
-        spent = sum(self._work(probe.sizes) for probe in (self.ordinary if paid_for is None else paid_for))
-        return (
-            feed_bytes(self.profile, sizes) + needed.outputs <= self._bytes_left // 2
-            and needed.largest_tensor <= self.budget
-            and self._work(sizes) <= (self._config.verify.reference_seconds - spent) / 2
-        )
+        pads = any(spec.mask_kind or spec.length_of for spec in self.profile.inputs)
+        return with_rows(_ROOMY_BATCH if pads or self.budget.work(with_rows(_ROOMY_BATCH)) <= _CHEAP else 1)
 
-    def _work(self, sizes: Sizes) -> float:
-        """It is counted once, and taken to grow as the tensors do."""
-        if self._measured is None:
-            self._measured = self.answered[0].sizes, self.reference.work(self.answered[0].inputs)
-        at, work = self._measured
-        return work * self.footprint(sizes).all_tensors / max(1, self.footprint(at).all_tensors)
+    def _affordable(self, sizes: Sizes) -> bool:
+        # With no values at all, nothing would be checked.
+        return not self.answered or self.budget.affords(sizes, (probe.sizes for probe in self.ordinary))
+
+    def _measure_work(self) -> tuple[Sizes, float]:
+        return self.answered[0].sizes, self.reference.work(self.answered[0].inputs)
 
     def _fitted(self, batch: Feed, sizes: Sizes) -> Feed | None:
         """The batch at these sizes, if only its number of rows has to change."""
@@ -253,11 +216,6 @@ class ProbeSet:
 def _has_numbers(probe: Probe) -> bool:
     floats = [array for array in probe.outputs.values() if kind_of(array) == "f"]
     return bool(probe.outputs) and not any(np.isnan(array).any() for array in floats)
-
-
-def _is_noisy(probe: Probe) -> bool:
-    pairs = [(exact, probe.outputs[name]) for name, exact in probe.rounding.exact.items()]
-    return any((distance(exact, own) > _NOISY * tolerance(own)).any() for exact, own in pairs)
 
 
 def _same(left: Feed, right: Feed) -> bool:

@@ -123,7 +123,7 @@ class Exporters:
         space = SizeSpace(wrapped.profile)
         regions = Regions(tracer, space, self.probes, settings.max_variants)
         first = regions.add(self.example.sizes).variant
-        self.probes.footprint = first.footprint_model()
+        self.probes.budget.footprint = first.footprint_model()
         self.probes.add_planned()
         translator = Translator(self.lowerings, settings.opset, wrapped.sources, space)
         composer = Composer(wrapped, translator, space)

@@ -16,6 +16,7 @@ from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
 from ...store.structure import Structure
 from ..evidence.first_call import first_answer
+from ..evidence.float64_results import add_float64_results
 from ..evidence.memory import refuse_later_memory, refuse_memory
 from ..evidence.module_reference import module_reference
 from ..evidence.probing import ProbeSet
@@ -46,7 +47,7 @@ def capture_module(
             raise ConversionError(
                 *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
             )
-        probes.add_float64()
+        add_float64_results(probes)
         weak = weak_evidence(probes, wrapped.definition)
     return replace(captured, warnings=(*captured.warnings, *weak)), probes, wrapped.structure
 

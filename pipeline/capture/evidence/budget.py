@@ -1,0 +1,47 @@
+"""What the probes may cost, in memory and in work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ...checks.probes import feed_bytes
+from ...config import Config
+from ...config.profile import Sizes
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one call takes, in bytes."""
+
+    largest_tensor: int
+    all_tensors: int
+    outputs: int
+
+
+class Budget:
+    def __init__(self, config: Config, measure: Callable[[], tuple[Sizes, float]]) -> None:
+        """`measure` counts the work of one call, and says at which sizes."""
+        self.bytes = self.bytes_left = int(config.verify.reference_megabytes * 2**20)
+        self.seconds = config.verify.reference_seconds
+        self.footprint: Callable[[Sizes], Footprint] = self._inputs_alone
+        self._profile, self._measure = config.profile, measure
+        self._measured: tuple[Sizes, float] | None = None
+
+    def affords(self, sizes: Sizes, paid_for: Iterable[Sizes]) -> bool:
+        """No probe takes more than half of what is left."""
+        needed = self.footprint(sizes)
+        return (
+            feed_bytes(self._profile, sizes) + needed.outputs <= self.bytes_left // 2
+            and needed.largest_tensor <= self.bytes
+            and self.work(sizes) <= (self.seconds - sum(map(self.work, paid_for))) / 2
+        )
+
+    def work(self, sizes: Sizes) -> float:
+        """In nominal seconds. It is counted once, and taken to grow as the tensors do."""
+        at, work = self._measured = self._measured or self._measure()
+        return work * self.footprint(sizes).all_tensors / max(1, self.footprint(at).all_tensors)
+
+    def _inputs_alone(self, sizes: Sizes) -> Footprint:
+        size = feed_bytes(self._profile, sizes)
+        return Footprint(size, size, 0)
