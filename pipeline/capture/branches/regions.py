@@ -85,10 +85,10 @@ class Regions:
 
     def _plainest(self, examples: list[Sizes]) -> Sizes:
         """One that is cheap to run and invites no short cut: no 0 or 1, and no two sizes alike."""
-        budget = self._probes.budget // 16
+        budget = self._probes.budget.bytes // 16
 
         def badness(sizes: Sizes) -> tuple[bool, int, int, int]:
-            cost = self._probes.footprint(sizes).largest_tensor
+            cost = self._probes.budget.footprint(sizes).largest_tensor
             ones = sum(value < 2 for value in sizes.values())
             return cost > budget, ones, -len(set(sizes.values())), cost if cost > budget else 0
 
