@@ -20,7 +20,7 @@ from ..graph.operators import HEAVY, LAYERS, NORMS, SUMS, operator_names
 SENTINEL = 1e8
 """Larger values are masks, which every runtime leaves as they are."""
 _AMPLITUDE = "pth2trt.jitter"
-_EPSILON = {TensorProto.FLOAT16: 2.0**-10, TensorProto.FLOAT: 2.0**-23, TensorProto.DOUBLE: 2.0**-52}
+_EPSILON: dict[int, float] = {TensorProto.FLOAT16: 2.0**-10, TensorProto.FLOAT: 2.0**-23, TensorProto.DOUBLE: 2.0**-52}
 _TWO_OPERANDS = LAYERS | operator_names("GridSample RoiAlign NonMaxSuppression Einsum DeformConv Attention")
 _APPROXIMATED = operator_names("Sigmoid Elu Selu Celu Softplus Gelu Mish Swish Erf")
 """These are right to the last place of 1, and not of a result that is near zero."""
