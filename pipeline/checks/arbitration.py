@@ -17,7 +17,7 @@ Jittered = Callable[[Feed, float, int], Feed | None]
 
 REDRAWS = 12
 """How often other random values are tried, for a probe that falls on a tie."""
-_LIKE_ROUNDING = (1, 1)
+_RUNS_LIKE_ROUNDING = 2
 _PAST_ROUNDING = (16, 16, 16, 16, 64, 64, 64, 64)
 """Enough to turn any tie that another runtime could turn. Each run does so half the time."""
 _TIMES_THE_NOISE = 4
@@ -64,8 +64,9 @@ def arbitrate(
     compared = {name: compare_arrays(got[name], want[name], rounding.least_scales.get(name, 0.0)) for name in want}
     right = Ruling("right", Comparison(None, max(comparison.error for comparison in compared.values())))
 
+    differing = [name for name in want if compared[name].problem]
+
     def disputed() -> list[str]:
-        differing = [name for name in want if compared[name].problem]
         return [name for name in differing if not _within_rounding(name, got[name], want[name], rounding)]
 
     if not disputed():
@@ -73,25 +74,31 @@ def arbitrate(
     unjittered = jittered(feed, 0, 0)
     if unjittered and compare_outputs(jittered(feed, 0, 0) or {}, unjittered).problem:
         return Ruling("wrong", plain)  # the model draws noise of its own, which must not pass for rounding
+    moved: set[str] = set()
+
+    def jitter(amplitude: float, seed: int) -> Feed:
+        if not (unjittered and (run := jittered(feed, amplitude, seed))):
+            return {}
+        other = {name: _moved_alike(want[name], unjittered[name], run[name]) for name in want}
+        moved.update(name for name in differing if _moves_as_far(other[name], got[name], want[name]))
+        return other
+
+    # The cheapest evidence comes first.
+    for seed in range(_RUNS_LIKE_ROUNDING):
+        _add_noise(rounding, same_shapes(jitter(1, seed), want), want)
+        if not disputed():
+            return right
     if in_float64 and not rounding.exact:
         rounding.exact = same_shapes(in_float64(feed), want)
     if not (names := disputed()):
         return right
     if differ_only_at_near_ties(got, want):
         return Ruling("unstable", plain)
-    moved: set[str] = set()
-    for seed, amplitude in enumerate((*_LIKE_ROUNDING, *_PAST_ROUNDING)):
-        if not (unjittered and (run := jittered(feed, amplitude, seed))):
-            break
-        other = {name: _moved_alike(want[name], unjittered[name], run[name]) for name in want}
-        moved |= {name for name in names if _moves_as_far(other[name], got[name], want[name])}
-        if seed < len(_LIKE_ROUNDING):
-            _add_noise(rounding, same_shapes(other, want), want)
-            if not (names := disputed()):
-                return right
-        if moved >= set(names) and seed >= len(_LIKE_ROUNDING) - 1:
-            return Ruling("unstable", plain)
-    name = next((name for name in names if name not in moved), names[0])
+    for seed, amplitude in enumerate(_PAST_ROUNDING, _RUNS_LIKE_ROUNDING):
+        if not moved.issuperset(names):
+            jitter(amplitude, seed)
+    if (name := next((name for name in names if name not in moved), None)) is None:
+        return Ruling("unstable", plain)
     return Ruling("wrong", Comparison(f"output {name!r} {compared[name].problem}", compared[name].error, name))
 
 

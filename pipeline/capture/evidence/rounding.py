@@ -41,6 +41,8 @@ _ANGLES = operator_names("atan2 angle")
 _LOSING_NAN = _UNORDERED | operator_names("argmax argmin max min")
 _DECISIONS = operator_names("eq ne lt le gt ge floor_divide remainder fmod threshold hardshrink")
 _SUMS = frozenset(("sum", "cumsum"))
+_POOL = 262_139
+"""A prime, so that the noise does not repeat along any axis."""
 
 
 def in_float64(run: Callable[[Feed], Feed], feed: Feed) -> Feed | None:
@@ -100,10 +102,11 @@ def _like(tensor: torch.Tensor, target: Any) -> torch.Tensor:
 class _Jitter:
     def __init__(self, amplitude: float, seed: int) -> None:
         self._amplitude, self._generator = amplitude, torch.Generator().manual_seed(seed)
+        self._pool = torch.rand(_POOL, generator=self._generator) * 2 - 1
 
     def __call__(self, operator: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = operator.overloadpacket.__name__.strip("_")
-        if operator.is_view:
+        if operator.is_view or not self._amplitude:
             return operator(*args, **kwargs)
         if name in _LOSING_NAN or (name == "to_copy" and _is_integer(kwargs.get("dtype"))):
             args = (self._without_nan(args[0], name == "to_copy"), *args[1:])
@@ -125,12 +128,13 @@ class _Jitter:
             return torch.view_as_complex(self._noisy(name, least, torch.view_as_real(tensor.resolve_conj())))
         if not tensor.is_floating_point() or tensor.is_nested or tensor.layout != torch.strided:
             return tensor
-        size = tensor.abs()
-        inexact = size < SENTINEL
+        size = tensor.abs().clamp_(min=least)
+        if tensor.numel() and not size.max() < SENTINEL:
+            size = torch.where(size < SENTINEL, size, 0)
         if name in _SUMS:
-            inexact &= size.floor() < size  # counts come out the same in any order
-        step = self._uniform(tensor) * (self._amplitude * torch.finfo(tensor.dtype).eps)
-        return torch.empty_like(tensor).copy_(torch.where(inexact, tensor + step * size.clamp(min=least), tensor))
+            size = torch.where(size.floor() < size, size, 0)  # counts come out the same in any order
+        step = self._amplitude * torch.finfo(tensor.dtype).eps
+        return torch.addcmul(tensor, size, self._uniform(tensor), value=step, out=torch.empty_like(tensor))
 
     def _without_nan(self, tensor: torch.Tensor, cast: bool) -> torch.Tensor:
         """The rank of a NaN, and the integer that it or an infinity is cast to, differ from one runtime to the next."""
@@ -140,7 +144,10 @@ class _Jitter:
         return torch.where(undefined, self._uniform(tensor) * 1e4, tensor)
 
     def _uniform(self, like: torch.Tensor) -> torch.Tensor:
-        return (torch.rand(like.shape, generator=self._generator) * 2 - 1).to(like.dtype)
+        """From -1 to 1. Drawing a number for every value would take longer than the model does."""
+        start, count = int(torch.randint(_POOL, (), generator=self._generator)), like.numel()
+        pool = self._pool if start + count <= _POOL else self._pool.repeat(count // _POOL + 2)
+        return pool[start : start + count].view(like.shape).to(like.dtype)
 
 
 def _is_integer(dtype: torch.dtype | None) -> bool:

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from pth2trt.pipeline.capture.to_onnx import padded_outputs
-from pth2trt.pipeline.checks.references import load_references
+from pth2trt.pipeline.checks.references import load_references, typical
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.export import check_export, export_model
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
@@ -113,7 +113,9 @@ def test_a_rule_is_not_blamed_for_a_result_nearer_to_float64(offset):
     reference = load_references(result.references)[0]
     (got,), (want,) = GraphRunner(result.fixed_path).run(reference.inputs()).values(), reference.outputs().values()
     assert result.fired["fold-into-convolution"] and np.abs(got - want).max() > 3e-4
-    assert result.fix.check.figures["compared"] == len(load_references(result.references))
+    (exact,) = reference.rounding().exact.values()
+    assert np.abs(got - exact).max() < np.abs(want - exact).max() / 100
+    assert result.fix.check.figures["compared"] >= len(typical(load_references(result.references)))
 
 
 def test_float64_that_matters_is_refused_at_its_line():
