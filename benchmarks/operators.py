@@ -1,32 +1,31 @@
 """PyTorch's own operator catalogue (OpInfo), each operator as a model, through export, fix and TensorRT's builder.
 
-usage: operators.py [NAME... | --failing | --all] [--pick N] [--check] [--docs]
+usage: operators.py [NAME... | --failing | --all] [--pick N | --sweep] [--check] [--docs]
 
 With no name it runs the operators that have no stored result, and `--all` runs them all again.
 `--pick` chooses which of an operator's samples stands for it (0: the one with most arguments).
+`--sweep` takes every sample's arguments, dynamic axes and edge values, and builds no engine.
 `--check` stores nothing, and fails if a verdict is not the stored one.
 `--docs` only writes docs/operators.md from the stored results. Needs the package expecttest.
 """
 
 import argparse
-import gc
 import json
-import multiprocessing
-import os
-import signal
 import sys
 import tempfile
-import time
 import warnings
-from collections import deque
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import torch
 from operators_catalogue import CATALOGUE, Case, choose_case
+from operators_forks import results_of
 from operators_page import render
+from operators_sweep import swept
 from torch.utils._pytree import tree_leaves
 
 from pth2trt.pipeline.build import build_engine
@@ -37,8 +36,7 @@ from pth2trt.pipeline.precision.write import write_precision
 from pth2trt.pipeline.surgery import fix_graph
 
 ROOT = Path(__file__).resolve().parents[1]
-CPU_SECONDS, WALL_SECONDS = 60, 600
-OPERATORS_PER_FORK = 50
+CONVERTED, SWEPT = ROOT / "benchmarks/operators.json", ROOT / "benchmarks/operators_sweep.json"
 SCALE = 0.875
 """The result is also judged on the sample times this, so that baked values do not pass."""
 
@@ -93,88 +91,62 @@ def judge(name: str, pick: int, build: bool = True) -> tuple[str, str]:
     return ("WRONG", problem) if problem else ("ok", "")
 
 
-def _work(names, pick, pipe):
-    for stream in (1, 2):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    for name in names:
-        started = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Ends the process, also from inside the builder.
-        try:
-            result = judge(name, pick)
-        except Exception as error:
-            result = "CRASH", f"{type(error).__name__}: {error}"
-        pipe.send((*result, time.process_time() - started))
+def verdicts_of(names: list[str], options) -> Iterator[tuple[str, list, float]]:
+    """Each result is a verdict and its reason, and after a sweep the counts of samples."""
+    one = swept if options.sweep else partial(judge, pick=options.pick)
+    warm_up = swept if options.sweep else partial(judge, pick=0, build=False)
+    for name, result, seconds in results_of(one, names, warm_up):
+        verdict, reason, *counts = ("CRASH", result) if isinstance(result, str) else result
+        yield name, [verdict, " ".join(reason.split())[:240], *counts], seconds
 
 
-def verdicts_of(names: list[str], pick: int) -> Iterator[tuple[str, str, str, float]]:
-    """A fork works through the names. When it crashes or hangs, that costs one operator, and a new fork goes on."""
-    torch.set_num_threads(1)
-    judge("addmm", 0, build=False)  # The forks inherit what this imports and caches.
-    gc.freeze()
-    pending = deque(names)
-    while pending:
-        share = list(pending)[:OPERATORS_PER_FORK]
-        receiver, sender = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_work, args=(share, pick, sender))
-        child.start()
-        sender.close()
-        try:
-            for _ in share:
-                if not receiver.poll(WALL_SECONDS):
-                    yield pending.popleft(), "CRASH", "hung", 0
-                    break
-                result = receiver.recv()
-                yield pending.popleft(), *result
-        except EOFError:
-            child.join()
-            yield pending.popleft(), "CRASH", f"ended with code {child.exitcode}", 0
-        finally:
-            child.kill()
-            child.join()
+def load(store: Path) -> dict:
+    return json.loads(store.read_text()) if store.exists() else {}
 
 
-def run(names: list[str], pick: int, results: dict, store: Path) -> None:
-    for name, verdict, reason, seconds in verdicts_of(names, pick):
-        results[name] = [verdict, " ".join(reason.split())[:240]]
+def run(verdicts: Iterator, results: dict, store: Path) -> None:
+    for name, result, seconds in verdicts:
+        results[name] = result
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(results.items()))
         store.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        print(f"{name} [{seconds:.1f} s]", *results[name], flush=True)
+        print(f"{name} [{seconds:.1f} s]", *result[:2], flush=True)
 
 
-def check(names: list[str], pick: int, results: dict) -> int:
-    changed = 0
-    for name, verdict, reason, seconds in verdicts_of(names, pick):
+def check(verdicts: Iterator, results: dict) -> int:
+    same = []
+    for name, (verdict, reason, *_), seconds in verdicts:
         stored = results[name][0] if name in results else "nothing"
+        same.append(verdict == stored)
         if verdict != stored:
-            changed += 1
             print(f"{name} [{seconds:.1f} s] was {stored}, and is now {verdict}", reason, flush=True)
-    print(f"{len(names) - changed} of {len(names)} as stored")
-    return int(changed > 0)
+    print(f"{sum(same)} of {len(same)} as stored")
+    return int(not all(same))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--pick", type=int, default=0)
-    for flag in ("--all", "--failing", "--check", "--docs"):
+    for flag in ("--all", "--failing", "--sweep", "--check", "--docs"):
         parser.add_argument(flag, action="store_true")
     options = parser.parse_args()
     if unknown := set(options.names) - set(CATALOGUE):
         parser.error(f"not in the catalogue: {', '.join(sorted(unknown))}")
-    store = ROOT / (f"build/operators.{options.pick}.json" if options.pick else "benchmarks/operators.json")
+    store = SWEPT if options.sweep else ROOT / f"build/operators.{options.pick}.json" if options.pick else CONVERTED
     store.parent.mkdir(exist_ok=True)
-    results = json.loads(store.read_text()) if store.exists() else {}
-    failing = [name for name, (verdict, _) in results.items() if verdict not in ("ok", "no sample")]
+    results = load(store)
+    failing = [name for name, (verdict, *_) in results.items() if verdict not in ("ok", "no sample")]
     if options.check:
-        return check(options.names or list(CATALOGUE), options.pick, results)
+        return check(verdicts_of(options.names or list(CATALOGUE), options), results)
     if options.docs:
-        (ROOT / "docs/operators.md").write_text(render(results, torch.__version__.partition("+")[0]))
+        (ROOT / "docs/operators.md").write_text(
+            render(load(CONVERTED), load(SWEPT), torch.__version__.partition("+")[0])
+        )
     else:
         due = failing if options.failing else [name for name in CATALOGUE if options.all or name not in results]
-        run(options.names or due, options.pick, results, store)
-    verdicts = [verdict for verdict, _ in results.values() if verdict != "no sample"]
-    counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in ("ok", "refused", "WRONG", "CRASH"))
-    print(f"{counts}, of {len(verdicts)}")
+        run(verdicts_of(options.names or due, options), results, store)
+    verdicts = Counter(verdict for verdict, *_ in results.values() if verdict != "no sample")
+    print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()) + f", of {verdicts.total()}")
     return int("WRONG" in verdicts or "CRASH" in verdicts)
 
 

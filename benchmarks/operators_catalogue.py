@@ -48,7 +48,7 @@ class Case:
     tensors: list[torch.Tensor]
 
 
-def _are_plain(values) -> bool:
+def are_plain(values) -> bool:
     return len(values) > 0 and all(
         torch.is_tensor(x) and x.layout is torch.strided and not x.is_complex() and 0 < x.numel() < LARGEST_TENSOR
         for x in values
@@ -61,7 +61,7 @@ def _cases(info):
         arguments = (sample.input, sample.args, sample.kwargs)
         tensors = [leaf for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
         trains = sample.kwargs.get("training") or sample.kwargs.get("dropout_p")
-        if _are_plain(tensors) and tensors[0].dim() > 0 and not trains:
+        if are_plain(tensors) and tensors[0].dim() > 0 and not trains:
             yield Case(OneOperator(info.op, arguments).eval(), [x.detach().clone().contiguous() for x in tensors])
 
 
@@ -75,4 +75,4 @@ def choose_case(name: str, pick: int) -> Case | None:
     except Exception:
         return None
     kept = all(torch.equal(a.nan_to_num(), b.nan_to_num()) for a, b in zip(copies, case.tensors, strict=True))
-    return case if kept and _are_plain(outputs) else None
+    return case if kept and are_plain(outputs) else None

@@ -1,7 +1,7 @@
 """Writes docs/operators.md."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 _FAMILIES = ("nn.functional", "linalg", "fft", "special", "masked")
 _INTRODUCTION = """\
@@ -23,6 +23,47 @@ python benchmarks/operators.py --all       # or names, or --failing; --pick N ta
 python benchmarks/operators.py --docs      # writes this page
 ```
 """
+_SWEEP = """\
+## Every argument, dynamic sizes and edge values
+
+Of {samples:,} samples of {operators} operators, {right:,} match PyTorch, {differ} differ and {refused} are refused.
+{dynamic:,} ran with dynamic axes. This judges the translations and the rules: the product's own checks are left out,
+and no engine is built.
+
+- **Samples:** every float32 sample, and two in int64. Of those that differ only in shapes and values, one is taken.
+  Samples that train, or hold an empty tensor or one of 20,000 values, are left out.
+- **Sizes:** in up to five samples of an operator, and all those of some, the first and last axis grow by 1 and by 3
+  wherever PyTorch lets them.
+- **Values:** the sample's own, then each kind of [edge value](soundness.md) in [0, 1] and in [-100, 100] in place of
+  its floats. Its integers, masks and sorted boundaries are kept.
+- **A match:** where PyTorch is finite, the fixed graph in ONNX Runtime is within 0.1% of each value, plus 0.001% of the
+  largest, plus ten times PyTorch's own rounding error. Integers are equal, but for the indices of ties in an unstable
+  sort.
+
+```sh
+python benchmarks/operators.py --sweep --all
+```
+
+What still differs, and what is refused beyond the table above:
+
+| operator | differ | refused | of | for example |
+|---|---|---|---|---|"""
+
+
+def _sweep(swept: dict[str, list], listed: dict) -> list[str]:
+    counts = {name: Counter(*rest) for name, (_, _, *rest) in swept.items()}
+    total = sum(counts.values(), Counter())
+    figures = {key: total[key] for key in ("samples", "dynamic", "differ", "refused")}
+    right, operators = (
+        total["samples"] - total["differ"] - total["refused"],
+        sum(map(bool, map(Counter.total, counts.values()))),
+    )
+    lines = [_SWEEP.format(right=right, operators=operators, **figures)]
+    for name, (verdict, why, *_) in sorted(swept.items(), key=lambda item: (item[1][0], item[0])):
+        if verdict not in ("ok", "no sample") and not (verdict == "refused" and name in listed):
+            numbers = " | ".join(str(counts[name][key]) for key in ("differ", "refused", "samples"))
+            lines.append(f"| `{name}` | {numbers} | {why.replace('|', '/')} |")
+    return lines
 
 
 def _family(name: str) -> tuple[str, str]:
@@ -30,7 +71,7 @@ def _family(name: str) -> tuple[str, str]:
     return (f"torch.{prefix}", name[len(prefix) + 1 :]) if prefix else ("torch", name)
 
 
-def render(results: dict[str, list[str]], version: str) -> str:
+def render(results: dict[str, list[str]], swept: dict[str, list], version: str) -> str:
     judged = {name: result for name, result in sorted(results.items()) if result[0] != "no sample"}
     failed = {name: result for name, result in judged.items() if result[0] != "ok"}
     refused = sum(verdict == "refused" for verdict, _ in failed.values())
@@ -39,6 +80,7 @@ def render(results: dict[str, list[str]], version: str) -> str:
     lines = [_INTRODUCTION.format(version=version, share=converted / len(judged), **counts)]
     lines += ["## Not converted", "", "| operator | result | message |", "|---|---|---|"]
     lines += [f"| `{name}` | {verdict} | {why.replace('|', '/')} |" for name, (verdict, why) in failed.items()]
+    lines += ["", *_sweep(swept, failed)]
     families = defaultdict(list)
     for family, short in map(_family, (name for name in judged if name not in failed)):
         families[family].append(f"`{short}`")

@@ -105,7 +105,7 @@ def _read_torchscript(g: Emitter, x: Any, traced: Any) -> Any:
     if node.kind() == "onnx::Constant" and node.t("value").dim() == 0:
         return node.t("value").item()
     if not isinstance(traced.type(), torch.TensorType):
-        return Operand(g, x, torch.int64 if isinstance(traced.type(), torch.IntType) else torch.float32, ())
+        return Operand(g, x, torch.int64 if isinstance(traced.type(), torch.IntType) else torch.float32, 0)
     kinds = [value.type() for value in (x, traced) if isinstance(value.type(), torch.TensorType)]
     dtype = next((kind.scalarType() for kind in kinds if kind.scalarType()), "Float")
     return Operand(g, x, _TYPES[dtype], next((kind.dim() for kind in kinds if kind.dim() is not None), None))

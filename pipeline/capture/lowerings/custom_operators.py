@@ -44,7 +44,7 @@ def custom_operator(signature: str, like: Callable[..., Any]) -> Callable[[Repla
 
 
 def is_custom(node: torch.fx.Node) -> bool:
-    return getattr(node.target, "namespace", None) == _LIBRARY.ns
+    return bool(getattr(node.target, "namespace", None) == _LIBRARY.ns)
 
 
 def translations(*operators: CustomOperator) -> dict[Any, Replacement]:

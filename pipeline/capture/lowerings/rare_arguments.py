@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..lowering import Lowering
+from .numeric.matrices import identity
 
 aten = torch.ops.aten
 
@@ -61,6 +62,10 @@ def _one_step(base: float | None, start: Any, end: Any, steps: int, *args: float
     return first.to(options.get("dtype") or torch.float32)
 
 
+def _power_of_zero(a: Tensor, n: int) -> Any:
+    return identity(a, *a.shape[-2:]).clone() if n == 0 else NotImplemented
+
+
 def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Any:
     if not torch.is_tensor(start):
         return NotImplemented
@@ -79,7 +84,7 @@ RARE_ARGUMENTS = Lowering(
 
     They are: `amax` and `amin` with no axis; `argmax`, `argmin` and `vector_norm` with `keepdim` and no axis; a 3-D
     convolution with no bias; the `dtype` of a softmax; a `beta` of 0; `narrow` from a tensor's value;
-    and one step of `linspace` between tensors. Each is spelled in other operators.
+    a batch of matrices to the power 0; and one step of `linspace` between tensors.
     """,
     calls={torch.narrow: _narrow, Tensor.narrow: _narrow},
     decompositions={
@@ -90,6 +95,7 @@ RARE_ARGUMENTS = Lowering(
         **{getattr(aten.linspace, name): partial(_one_step, None) for name in _TENSOR_ENDS},
         **{getattr(aten.logspace, name): partial(_one_step, 10) for name in _TENSOR_ENDS},
         aten.linalg_vector_norm.default: _vector_norm,
+        **dict.fromkeys((aten.linalg_matrix_power.default, aten.matrix_power.default), _power_of_zero),
         aten.conv3d.default: _conv3d,
     },
 )

@@ -24,6 +24,11 @@ def _is_one(size: Any) -> bool:
     return torch_compat.guard_or_false(size == 1) if torch_compat.depends_on_values(size) else bool(size == 1)
 
 
+def _of_longer_axis(x: torch.Tensor, dim: int) -> Any:
+    """PyTorch leaves such an axis, and ONNX rejects it."""
+    return x.clone() if x.dim() and torch_compat.statically_known_true(x.shape[dim] != 1) else NotImplemented
+
+
 SQUEEZE = Lowering(
     "squeeze-axes",
     """Name the axes that `squeeze` removes from a dynamic shape.
@@ -32,4 +37,5 @@ SQUEEZE = Lowering(
     This records it, so that the sizes at which the rank changes are found.
     """,
     calls={torch.squeeze: _squeeze, torch.Tensor.squeeze: _squeeze},
+    decompositions={torch.ops.aten.squeeze.dim: _of_longer_axis},
 )

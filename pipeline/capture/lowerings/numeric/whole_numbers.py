@@ -12,6 +12,14 @@ from torch import Tensor
 from ...lowering import Lowering
 
 aten = torch.ops.aten
+
+
+def _pixel_shuffle(x: Tensor, factor: int) -> Tensor:
+    *batch, _, height, width = x.shape
+    blocks = x.reshape(*batch, -1, factor, factor, height, width).movedim((-4, -3), (-3, -1))
+    return blocks.reshape(*batch, -1, height * factor, width * factor)
+
+
 _OF_INTEGERS: dict[Any, Callable[..., Tensor]] = {
     **{getattr(aten, name).default: torch.clone for name in ("ceil", "floor", "round", "trunc")},
     **{
@@ -20,6 +28,7 @@ _OF_INTEGERS: dict[Any, Callable[..., Tensor]] = {
     },
     aten.relu.default: lambda x: torch.where(x < 0, 0, x),
     aten.angle.default: lambda x: x.float().angle(),
+    aten.pixel_shuffle.default: _pixel_shuffle,
     aten.addmm.default: lambda x, a, b, beta=1, alpha=1: x * int(beta) + a @ b * int(alpha),
 }
 
@@ -30,7 +39,7 @@ def _if_whole(function: Callable[..., Tensor], x: Tensor, *args: Any, **kwargs: 
 
 WHOLE_NUMBERS = Lowering(
     "integer-operands",
-    """ceil, floor, round, trunc, isfinite, isinf, isnan, relu, angle and addmm of integers.
+    """ceil, floor, round, trunc, isfinite, isinf, isnan, relu, angle, pixel_shuffle and addmm of integers.
 
     The exporter writes operators that ONNX or its runtime has only for floats. Most of these have nothing to compute.
     """,

@@ -30,13 +30,27 @@ def _is_larger(source: Tensor, index: Tensor) -> bool:
     return not all(statically_known_true(a == b) for a, b in zip(source.shape, index.shape, strict=False))
 
 
+def _scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Any:
+    if x.dim() == 0:
+        source = source.reshape(-1) if torch.is_tensor(source) else source
+        return x.reshape(1).scatter(0, index.reshape(-1), source).reshape(())
+    if not torch.is_tensor(source) or not _is_larger(source, index):
+        return NotImplemented
+    return x.scatter(dim, index, _cropped(source, index))
+
+
+def _cropped(source: Tensor, index: Tensor) -> Tensor:
+    for axis, size in enumerate(index.shape):
+        source = source.narrow(axis, 0, size)
+    return source
+
+
 def _scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, include_self: bool = True) -> Any:
     if x.dim() == 0:
         parts = (x.reshape(1), 0, index.reshape(-1), source.reshape(-1))
         return aten.scatter_reduce.two(*parts, reduce, include_self=include_self).reshape(())
     if _is_larger(source, index):
-        for axis, size in enumerate(index.shape):
-            source = source.narrow(axis, 0, size)
+        source = _cropped(source, index)
     elif include_self and reduce != "mean" and x.dtype != torch.bool:
         return NotImplemented
     if x.dtype == torch.bool:
@@ -166,6 +180,8 @@ SCATTER_REDUCE = Lowering(
     scatters that add, multiply or take an extreme; a mean is a sum over a count.
     """,
     decompositions={
+        aten.scatter.src: _scatter,
+        aten.scatter.value: _scatter,
         aten.scatter_reduce.two: _scatter_reduce,
         aten.scatter_add.default: _scatter_add,
         aten.scatter.reduce: _scatter_with,

@@ -13,6 +13,8 @@ def simplify_fills(node: Node, op: Builder) -> Replacement:
     x, result = node.inputs[0], node.outputs[0]
     if x.is_constant or (scalar := x.fill) is None or op.data_dependent(result) or result.dtype.kind not in "biuf":
         return None
+    if node.op == "Cast" and result.dtype == "float64":
+        return None  # The rule `float64` would put the Cast back.
     if any(value.name and value.sizes is None for value in node.inputs[1:]):
         return None
     return full(op, result.shape, scalar.astype(result.dtype))

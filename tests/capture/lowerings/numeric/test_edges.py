@@ -93,7 +93,7 @@ def test_arguments_that_the_exporter_ignores():
         unread = torch.addmm(x - math.inf, x, x, beta=0, alpha=2), torch.baddbmm(x / 0, x[None], x[None], beta=0)
         steps = torch.linspace(x[0, 0], 3, 1), torch.logspace(2, x[0, 0], 1, 3)
         shares = start.expand(3).softmax(0, torch.float32), start.expand(3).log_softmax(0, torch.float32)
-        return *whole, *unread, *steps, *shares, x.narrow(1, start, 2)
+        return *whole, *unread, *steps, *shares, x.expand(2, 3, 3).matrix_power(0), x.narrow(1, start, 2)
 
     ranges = [[-1, 1], [0, 1]]
     assert_same(function, torch.randn(3, 3), torch.tensor(-2), rtol=1e-4, ranges=ranges, export={"exporter": "dynamo"})
@@ -102,7 +102,8 @@ def test_arguments_that_the_exporter_ignores():
 def test_integers_in_operators_that_onnx_has_for_floats():
     def function(x):
         rounded = x.ceil(), x.floor(), x.round(), x.trunc()
-        return *rounded, x.isnan(), x.isinf(), x.isfinite(), x.relu(), x.angle(), torch.addmm(x, x, x, beta=3)
+        shuffled = functional.pixel_shuffle(torch.stack([x, x * 2, x * 3, x * 4]), 2)
+        return *rounded, shuffled, x.isnan(), x.isinf(), x.isfinite(), x.relu(), x.angle(), torch.addmm(x, x, x, beta=3)
 
     x = torch.tensor([[2**24 + 1, -3], [0, 7]])
     assert_same(function, x, ranges=[[-9, 9]], build=True, export={"exporter": "dynamo"})
@@ -120,3 +121,16 @@ def test_the_statistics_of_a_layer_norm_far_from_zero():
         return torch.native_layer_norm(x, [8], None, None, 1e-5)[1:]
 
     assert_same(function, torch.randn(3, 8) + 1000, rtol=1e-4)
+
+
+def test_shapes_that_onnx_rejects():
+    def function(x, index):
+        return x.squeeze(0), x.scatter(1, index, x * 2), x.sum().scatter(0, index[0, 0] * 0, 2.5)
+
+    x, index = torch.randn(3, 4), torch.tensor([[1], [3]])
+    assert_same(function, x, index, ranges=[[-1, 1], [0, 3]], export={"exporter": "dynamo"})
+
+
+def test_a_float64_fill_of_dynamic_size():
+    result = convert(module_of(lambda x: torch.ones_like(x, dtype=torch.float64)), {"x": ["n"]}, {"n": (1, 2, 4)})
+    result.assert_right_at({"n": 3})
