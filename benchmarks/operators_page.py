@@ -44,7 +44,9 @@ and no engine is built.
 python benchmarks/operators.py --sweep --all
 ```
 
-What still differs, and what is refused beyond the table above:
+What still differs, and what is refused beyond the table above. Most of the differences are at singular matrices, poles,
+ties that rounding decides, or overflow on the way. The others are the signs of singular vectors, float64 results, and
+`native_batch_norm` in training mode.
 
 | operator | differ | refused | of | for example |
 |---|---|---|---|---|"""
