@@ -14,9 +14,9 @@ Each operator is a model of its own, at the static shapes of its float32 sample 
 when TensorRT-RTX builds its engine, and ONNX Runtime, on the graph that the builder was given, matches PyTorch on the
 sample and on a scaled copy of it. No engine was run (2 x86-64 cores, no GPU). Operators that are random, sparse or
 uninitialised, or whose inputs or outputs are complex, are not counted. Complex values inside a model convert, and so do
-all of `torch.fft`, `stft` and `istft`: see `pth2trt explain complex-pairs`. `svd` converts here because the
-signs of its vectors agree with PyTorch's on this sample. In general they
-[need not](numeric.md#signs-of-singular-vectors).
+all of `torch.fft`, `stft` and `istft`: see `pth2trt explain complex-pairs`. `svd` and `eigh` are refused
+here for the [signs of their vectors](numeric.md#signs-of-singular-vectors). 325 of the verdicts, all of `torch.linalg`
+among them, were taken with edge values among the probes; the others with noise and the sample alone.
 
 ```sh
 python benchmarks/operators.py --all       # or names, or --failing; --pick N takes other samples
