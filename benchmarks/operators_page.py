@@ -15,8 +15,7 @@ when TensorRT-RTX builds its engine, and ONNX Runtime, on the graph that the bui
 sample and on a scaled copy of it. No engine was run (2 x86-64 cores, no GPU). Operators that are random, sparse or
 uninitialised, or whose inputs or outputs are complex, are not counted. Complex values inside a model convert, and so do
 all of `torch.fft`, `stft` and `istft`: see `pth2trt explain complex-pairs`. `svd` and `eigh` are refused
-here for the [signs of their vectors](numeric.md#signs-of-singular-vectors). 325 of the verdicts, all of `torch.linalg`
-among them, were taken with edge values among the probes; the others with noise and the sample alone.
+here for the [signs of their vectors](numeric.md#signs-of-singular-vectors).
 
 ```sh
 python benchmarks/operators.py --all       # or names, or --failing; --pick N takes other samples
@@ -34,7 +33,7 @@ and no engine is built.
   Samples that train, or hold an empty tensor or one of 20,000 values, are left out.
 - **Sizes:** in up to five samples of an operator, and all those of some, the first and last axis grow by 1 and by 3
   wherever PyTorch lets them.
-- **Values:** the sample's own, then each kind of [edge value](soundness.md) in [0, 1] and in [-100, 100] in place of
+- **Values:** the sample's own, then each kind of [edge value](checks.md#probes) in [0, 1] and in [-100, 100] in place of
   its floats. Its integers, masks and sorted boundaries are kept.
 - **A match:** where PyTorch is finite, the fixed graph in ONNX Runtime is within 0.1% of each value, plus 0.001% of the
   largest, plus ten times PyTorch's own rounding error. Integers are equal, but for the indices of ties in an unstable

@@ -149,5 +149,11 @@ def _moves_as_far(other: Array, got: Array, want: Array) -> bool:
     furthest = moved.max(initial=0, where=moved > allowed)
     if not furthest or got.shape != want.shape:
         return bool(furthest)
-    off = distance(got, want)
-    return bool(furthest >= off.max(initial=0, where=(off > allowed) & ~np.isnan(want)) / _TIMES_THE_NOISE)
+    off = np.where(np.isnan(want), 0, distance(got, want))
+    if kind_of(want) == "f" and (lost := np.isinf(off)).any():
+        # At a pole, rounding decides between infinity and a huge number that has no right digit.
+        sizes = np.abs(want[lost].astype(np.float64))
+        if not (moved[lost] > np.maximum(sizes / _TIMES_THE_NOISE, allowed[lost])).any() and np.isfinite(furthest):
+            return False
+        off = np.where(lost, 0, off)
+    return bool(furthest >= off.max(initial=0, where=off > allowed) / _TIMES_THE_NOISE)

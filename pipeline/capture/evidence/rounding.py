@@ -40,6 +40,17 @@ _ANGLES = operator_names("atan2 angle")
 """At zero they follow its sign, which rounding decides."""
 _LOSING_NAN = _UNORDERED | operator_names("argmax argmin max min")
 _DECISIONS = operator_names("eq ne lt le gt ge floor_divide remainder fmod threshold hardshrink")
+_FACTORISING: tuple[str, ...] = (
+    "linalg_svd",
+    "linalg_eig",
+    "linalg_qr",
+    "linalg_lu",
+    "linalg_cholesky",
+    "linalg_inv",
+    "linalg_solve",
+)
+_FACTORISING += ("linalg_det", "linalg_slogdet", "linalg_lstsq", "linalg_pinv", "cholesky")
+_TINY = 1e-20
 _SUMS = frozenset(("sum", "cumsum"))
 _POOL = 262_139
 """A prime, so that the noise does not repeat along any axis."""
@@ -116,12 +127,26 @@ class _Jitter:
         if writes_to_an_argument(operator):
             result = operator(*args, **kwargs)
             return result.copy_(noisy_result(result)) if isinstance(result, torch.Tensor) else result
+        if name.startswith(_FACTORISING):
+            return self._factorised(operator, name, args, kwargs)
         # A whole exponent must stay whole, or a negative base gives NaN.
         count = 1 if name == "pow" else len(args)
         noisy = tree_map_only(
-            torch.Tensor, partial(self._noisy, name, 1e-30 if name in _UNORDERED | _ANGLES else 0.0), args[:count]
+            torch.Tensor, partial(self._noisy, name, _TINY if name in _UNORDERED | _ANGLES else 0.0), args[:count]
         )
         return tree_map_only(torch.Tensor, noisy_result, operator(*noisy, *args[count:], **kwargs))
+
+    def _factorised(self, operator: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Its rounding is that of the largest entry, which decides all where a matrix is singular."""
+
+        def noisy(matrix: torch.Tensor) -> torch.Tensor:
+            return self._noisy(name, max(float(matrix.abs().max()) if matrix.numel() else 0, _TINY), matrix)
+
+        results = operator(*tree_map_only(torch.Tensor, noisy, args), **kwargs)
+        if name.endswith("_ex") and results[-1].any():
+            # It reports a failure, and promises nothing of its result.
+            return type(results)([torch.full_like(results[0], torch.nan), *results[1:]])
+        return results
 
     def _noisy(self, name: str, least: float, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_complex():

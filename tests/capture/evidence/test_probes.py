@@ -79,6 +79,8 @@ HARD = {
     "the tail of a GELU": lambda x: functional.gelu(x - 6),
     "the spectrum of a constant": lambda x: torch.fft.rfft(x).abs().clamp(min=1e-10).log(),
     "the phase of silence": lambda x: torch.fft.rfft(x * -1)[:, 1:-1].angle(),
+    "a singular matrix": lambda x: torch.linalg.cond(x[:, :4]),
+    "a pole": lambda x: torch.polygamma(1, x),
     "the nearest pixel": lambda x: functional.grid_sample(
         x.reshape(1, 1, 16, 16), x.reshape(1, 8, 16, 2), mode="nearest", align_corners=True
     ),

@@ -108,9 +108,9 @@ def _positive_zeta(s: Tensor, q: Tensor) -> Tensor:
 
 def zeta(s: Tensor, q: Tensor) -> Tensor:
     s, q = torch.broadcast_tensors(s, q)
-    fraction = q - q.floor()
+    fraction, rest = q - q.floor(), q.ceil() - q  # 1 - fraction would round to zero just below a whole number
     # Below zero s must be whole. The terms are then those from the fraction up, and finitely many mirrored ones.
-    above, mirror, beyond = _positive_zeta(s, torch.stack([torch.where(q > 0, q, fraction), 1 - fraction, 1 - q]))
+    above, mirror, beyond = _positive_zeta(s, torch.stack([torch.where(q > 0, q, fraction), rest, 1 - q]))
     below = torch.where(s == s.floor(), above + (1 - 2 * (s % 2)) * (mirror - beyond), math.nan)
     value = torch.where(q > 0, above, torch.where(fraction == 0, math.inf, below))
     return torch.where(s < 1, math.nan, torch.where(s == 1, math.inf, value))
