@@ -50,6 +50,8 @@ _FACTORISING: tuple[str, ...] = (
     "linalg_solve",
 )
 _FACTORISING += ("linalg_det", "linalg_slogdet", "linalg_lstsq", "linalg_pinv", "cholesky")
+_BOUNDARIES = {"searchsorted": 0, "bucketize": 1}
+"""The argument that must be sorted."""
 _TINY = 1e-20
 _SUMS = frozenset(("sum", "cumsum"))
 _POOL = 262_139
@@ -121,6 +123,8 @@ class _Jitter:
             return operator(*args, **kwargs)
         if name in _LOSING_NAN or (name == "to_copy" and _is_integer(kwargs.get("dtype"))):
             args = (self._without_nan(args[0], name == "to_copy"), *args[1:])
+        if name in _BOUNDARIES and not _is_sorted(args[_BOUNDARIES[name]], kwargs.get("sorter")):
+            return operator(*args, **kwargs) + 1  # the result is whatever the search happens to meet
         if name in _EXACT or kwargs.get("stable"):
             return operator(*args, **kwargs)
         noisy_result = partial(self._noisy, name, 1.0 if name in _APPROXIMATED else 0.0)
@@ -173,6 +177,11 @@ class _Jitter:
         start, count = int(torch.randint(_POOL, (), generator=self._generator)), like.numel()
         pool = self._pool if start + count <= _POOL else self._pool.repeat(count // _POOL + 2)
         return pool[start : start + count].view(like.shape).to(like.dtype)
+
+
+def _is_sorted(boundaries: torch.Tensor, sorter: torch.Tensor | None) -> bool:
+    ordered = boundaries if sorter is None else boundaries.gather(-1, sorter)
+    return bool((ordered[..., 1:] >= ordered[..., :-1]).all())
 
 
 def _is_integer(dtype: torch.dtype | None) -> bool:

@@ -95,6 +95,14 @@ def test_a_right_graph_is_not_refused_where_pytorch_is_unstable(name):
     assert check_fix(result.fixed_path, result.references, result.exported_path).status == "passed"
 
 
+def test_edge_values_that_break_what_an_operator_needs_are_set_aside(tmp_path):
+    np.savez(tmp_path / "sample.npz", x=np.float32([0.5, -0.2, 0.1]), edges=np.linspace(-1, 1, 9, dtype=np.float32))
+    result = convert(
+        module_of(torch.bucketize), {"x": [3], "edges": [9]}, build=False, data=str(tmp_path / "sample.npz")
+    )
+    assert result.export.evidence["edge_probes_set_aside"] and result.export.evidence["edge_probes"]
+
+
 class Offset(nn.Module):
     """PyTorch loses most digits to an offset that the norm takes out again. The folded convolution loses none."""
 
