@@ -33,8 +33,8 @@ and no engine is built.
   Samples that train, or hold an empty tensor or one of 20,000 values, are left out.
 - **Sizes:** in up to five samples of an operator, and all those of some, the first and last axis grow by 1 and by 3
   wherever PyTorch lets them.
-- **Values:** the sample's own, then each kind of [edge value](checks.md#probes) in [0, 1] and in [-100, 100] in place of
-  its floats. Its integers, masks and sorted boundaries are kept.
+- **Values:** the sample's own, then each kind of [edge value](checks.md#probes) in [0, 1] and in [-100, 100] in place
+  of its floats. Its integers, masks and sorted boundaries are kept.
 - **A match:** where PyTorch is finite, the fixed graph in ONNX Runtime is within 0.1% of each value, plus 0.001% of the
   largest, plus ten times PyTorch's own rounding error. Integers are equal, but for the indices of ties in an unstable
   sort.

@@ -152,8 +152,8 @@ def _moves_as_far(other: Array, got: Array, want: Array) -> bool:
     off = np.where(np.isnan(want), 0, distance(got, want))
     if kind_of(want) == "f" and (lost := np.isinf(off)).any():
         # At a pole, rounding decides between infinity and a huge number that has no right digit.
-        sizes = np.abs(want[lost].astype(np.float64))
-        if not (moved[lost] > np.maximum(sizes / _TIMES_THE_NOISE, allowed[lost])).any() and np.isfinite(furthest):
+        least = max(float(np.abs(want[lost].astype(np.float64)).max()) / _TIMES_THE_NOISE, allowed[lost].max())
+        if np.isfinite(furthest) and moved[lost].max() <= least:
             return False
         off = np.where(lost, 0, off)
     return bool(furthest >= off.max(initial=0, where=off > allowed) / _TIMES_THE_NOISE)
