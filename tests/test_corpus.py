@@ -33,7 +33,7 @@ COUNTED = {
     if path.stem in KERNELS
 }
 RELEASE = ".".join(torch.__version__.split(".")[:2])
-REFUSED = {"2.8": ["float_input_sets_shape"]}
+REFUSED = {"2.8": ["float_input_sets_shape", "quantile_rank"]}
 """What a release of PyTorch cannot trace, as docs/soundness.md lists it."""
 
 
