@@ -11,7 +11,7 @@ import onnx
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pth2trt.pipeline.checks.compare import compare_arrays
+from pth2trt.pipeline.checks.compare import compare_arrays, peak_of
 from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.errors import ConversionError
@@ -62,7 +62,8 @@ class Converted:
             with torch.no_grad():
                 want = tree_leaves(self.module(*(torch.tensor(array) for array in feed.values())))
             for got, expected in zip(runner.run(feed).values(), want, strict=True):
-                problem = compare_arrays(got, expected.numpy()).problem
+                # Nothing arbitrates here, so each output is judged at its own scale as a whole.
+                problem = compare_arrays(got, expected.numpy(), peak_of(expected.numpy())).problem
                 assert problem is None, f"{problem} at {case}"
 
 
