@@ -69,7 +69,7 @@ def build_engine(
     dtypes = {name: dtype_name(tensor.dtype) for name, tensor in (parsed.inputs | parsed.outputs).items()}
     shape_inputs = tuple(name for name, tensor in parsed.inputs.items() if tensor.is_shape_tensor)
     with trt.listening() as log:
-        plan = _build(parsed, profile, settings, folder)
+        plan = serialized_engine(parsed, profile, settings, folder)
     inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
     undeclared = [message for message in inconsistent if _is_at_undeclared_sizes(message, profile, settings)]
     inconsistent = [message for message in inconsistent if message not in undeclared]
@@ -95,14 +95,14 @@ def try_build(part: bytes, graph: Path, profile: Profile, settings: BuildSetting
     try:
         parsed = parse(backend, graph, part)
         with trt.listening() as log:
-            plan = _build(parsed, profile, settings, folder)
+            plan = serialized_engine(parsed, profile, settings, folder)
     except Pth2trtError as error:
         return list(error.diagnostics)
     return [] if plan else _failures(parsed, log, ())
 
 
-def _build(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Path) -> Any:
-    """The serialised engine, or None with the reasons in the log."""
+def serialized_engine(parsed: Parsed, profile: Profile, settings: BuildSettings, folder: Path) -> Any:
+    """None where TensorRT cannot build it, with the reasons in the log."""
     from polygraphy.backend.trt import engine_bytes_from_network
     from polygraphy.exception import PolygraphyException
 

@@ -18,6 +18,7 @@ from ..config import Precision
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile, Sizes, describe
 from ..errors import Diagnostic, MachineError, SourceLine
+from ..graph.cpu_trial import onnxruntime_failure
 from . import trt
 from .messages import tidy_all
 from .network import Parsed, load_plugins, parse
@@ -71,7 +72,8 @@ def check_shapes(
     warnings = []
     if rejected := [(sizes, analysis) for sizes, analysis in further if analysis.reasons]:
         sizes, analysis = min(rejected, key=lambda pair: feed_bytes(profile, pair[0]))
-        runs, runs_at_min = _runs_on_cpu(parsed.graph, profile, sizes, profile.corner("min"))
+        each = (sizes, profile.corner("min"))
+        runs, runs_at_min = (False, False) if onnxruntime_failure() else _runs_on_cpu(parsed.graph, profile, *each)
         if runs:
             problems.append((sizes, _rejection(analysis)))
         else:
@@ -173,7 +175,9 @@ def _refused_by_both(sizes: Sizes, analysis: _Analysis, runs_elsewhere: bool) ->
     advice = "if the model does not take this size either, give the dimension a `step`"
     if runs_elsewhere:
         return Diagnostic(f"neither TensorRT nor ONNX Runtime can run {reason}", analysis.where, help=advice)
-    note = "ONNX Runtime does not run this graph at its smallest size either, so it cannot tell whose fault that is"
+    failure = onnxruntime_failure()
+    cause = failure.message if failure else "ONNX Runtime does not run this graph at its smallest size either"
+    note = f"{cause}, so it cannot tell whose fault that is"
     return Diagnostic(f"TensorRT cannot run {reason}", analysis.where, (note,), advice)
 
 

@@ -1,13 +1,16 @@
-"""Runs an ONNX graph on the CPU. Every ONNX Runtime session is made here."""
+"""Runs an ONNX graph on the CPU. Every ONNX Runtime session is made here.
+
+Importing this module does not load ONNX Runtime, which crashes on some machines: see `cpu_trial`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import onnxruntime
-from onnx import helper
+from onnx import helper, parser
 
 from .arrays import Array, Feed
 
@@ -30,6 +33,8 @@ class GraphRunner:
         threads: int = 0,
         profile_prefix: Path | None = None,
     ) -> None:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         if profile_prefix:
             options.enable_profiling, options.profile_file_prefix = True, str(profile_prefix)
@@ -63,8 +68,16 @@ class GraphRunner:
         return dict(zip(names, map(np.asarray, values), strict=True))
 
 
-def _ort_value(array: Array) -> onnxruntime.OrtValue:
+def run_smallest() -> None:
+    """Takes ONNX Runtime through its import, a session and a run."""
+    text = '<ir_version: 10, opset_import: ["": 18]> trial (float[1,1] x) => (float[1,1] y) { y = MatMul(x, x) }'
+    GraphRunner(parser.parse_model(text).SerializeToString()).run({"x": np.ones((1, 1), np.float32)})
+
+
+def _ort_value(array: Array) -> Any:
     """Shares the array's memory, and keeps it alive."""
+    import onnxruntime
+
     array = np.ascontiguousarray(array)
     if array.dtype.isbuiltin == 1:
         return onnxruntime.OrtValue.ortvalue_from_numpy(array)
