@@ -5,10 +5,25 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 
 Listener = Callable[[str], None]
 
+
+@dataclass(frozen=True)
+class Limit:
+    """On a step in native code, which only another process can stop."""
+
+    seconds: float
+    subject: str
+    """What a message calls the step, if it hangs or crashes."""
+    remedy: str = ""
+
+
+Supervisor = Callable[[Limit | None], None]
+
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_supervisor: ContextVar[Supervisor | None] = ContextVar("supervisor", default=None)
 
 
 def note(activity: str) -> None:
@@ -24,3 +39,18 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def limited(limit: Limit) -> Iterator[None]:
+    """In a worker, has the parent end this process if the step overruns."""
+    supervisor = _supervisor.get() or (lambda _: None)
+    supervisor(limit)
+    try:
+        yield
+    finally:
+        supervisor(None)
+
+
+def report_limits_to(supervisor: Supervisor) -> None:
+    _supervisor.set(supervisor)

@@ -21,7 +21,7 @@ from typing import IO, Any, TypeVar, cast
 
 from ..config.code_files import owner_of, source_line
 from ..errors import ConversionError, Diagnostic, SourceLine
-from ..progress import note
+from ..progress import Limit, note
 
 _Value = TypeVar("_Value")
 
@@ -62,6 +62,10 @@ class WorkerTraceback(Exception):
 
 class WorkerStoppedError(ConversionError):
     """It ran out of time, or the system killed it."""
+
+
+class StepFailedError(ConversionError):
+    """It hung or crashed in a step that has a `Limit` of its own."""
 
 
 class Worker:
@@ -105,7 +109,8 @@ class Worker:
         with suppress(BrokenPipeError):  # it has died, which the wait reports
             self._process.stdin.write(pickle.dumps(pickle.dumps((function, arguments))))
             self._process.stdin.flush()
-        deadline = time.monotonic() + seconds
+        deadline = step_deadline = time.monotonic() + seconds
+        step: Limit | None = None
         while time.monotonic() < deadline:
             self._supervision.stop_if_cancelled()
             try:
@@ -113,14 +118,19 @@ class Worker:
             except queue.Empty:
                 # A process that it forked may hold the pipe open, so the pipe's end is not awaited.
                 if self._process.poll() is not None and self._replies.empty():
-                    raise self._death() from None
+                    raise self._death(step) from None
+                if step and time.monotonic() > step_deadline:
+                    raise self._hang(step) from None
                 continue
             if kind == "result":
                 return cast(_Value, content)
             if kind == "error":
                 error, trace = content
                 raise error from WorkerTraceback(trace)
-            note(content)
+            if kind == "note":
+                note(content)
+            elif step := content:
+                step_deadline = time.monotonic() + content.seconds
         raise self._overrun(seconds, remedy)
 
     def close(self) -> None:
@@ -139,17 +149,23 @@ class Worker:
             self._process.stdin.close()
         self._output_reader.join(1)
 
-    def _death(self) -> ConversionError:
+    def _death(self, step: Limit | None) -> ConversionError:
         code = self._process.returncode
         self.close()
+        error, subject = (StepFailedError, step.subject) if step else (ConversionError, "")
         if code >= 0:
-            return ConversionError(self._diagnostic(f"ended its process with exit code {code}", ""))
+            return error(self._diagnostic(f"ended its process with exit code {code}", "", subject))
         name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
         if name == "SIGKILL":
             return WorkerStoppedError(
                 self._diagnostic("was killed (SIGKILL)", "the machine may have run out of memory")
             )
-        return ConversionError(self._diagnostic(f"crashed ({name})", "run with -v to see all that it printed"))
+        return error(self._diagnostic(f"crashed ({name})", "run with -v to see all that it printed", subject))
+
+    def _hang(self, step: Limit) -> StepFailedError:
+        self.close()
+        problem = f"hangs: it did not finish in {step.seconds:g} seconds"
+        return StepFailedError(self._diagnostic(problem, step.remedy, step.subject))
 
     def _overrun(self, seconds: float, remedy: str) -> WorkerStoppedError:
         if sys.platform != "win32":
@@ -158,11 +174,11 @@ class Worker:
         self.close()
         return WorkerStoppedError(self._diagnostic(f"timed out: it did not finish in {seconds:g} seconds", remedy))
 
-    def _diagnostic(self, problem: str, remedy: str) -> Diagnostic:
+    def _diagnostic(self, problem: str, remedy: str, subject: str = "") -> Diagnostic:
         lines = [line for line in self._output.copy() if line.strip()]
         said = [line for line in lines if not _FRAME.search(line) and not _STACK_DUMP.match(line)]
         notes = tuple(f"it printed: {line[:300]}" for line in said[-3:])
-        return Diagnostic(f"{self._title} {problem}", self._users_line(lines), notes, remedy)
+        return Diagnostic(f"{subject or self._title} {problem}", self._users_line(lines), notes, remedy)
 
     def _users_line(self, lines: list[str]) -> SourceLine | None:
         """The innermost frame of a stack dump that is the user's own."""

@@ -14,7 +14,7 @@ import traceback
 from contextlib import suppress
 from typing import Any
 
-from ..progress import listening
+from ..progress import listening, report_limits_to
 from .failures import explain_failure
 
 
@@ -46,6 +46,7 @@ def serve() -> None:
     gc.set_threshold(20_000, 10, 10)
     gc.enable()
 
+    report_limits_to(lambda limit: reply("limit", limit))
     with suppress(EOFError), listening(lambda activity: reply("note", activity)):
         while request := pickle.load(requests):
             try:

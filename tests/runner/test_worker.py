@@ -5,7 +5,7 @@ import pytest
 
 from pth2trt import ConversionError, InputError
 from pth2trt.pipeline.progress import listening
-from pth2trt.pipeline.runner.worker import Role, Supervision, Worker, WorkerStoppedError
+from pth2trt.pipeline.runner.worker import Role, StepFailedError, Supervision, Worker, WorkerStoppedError
 from support.command_line import is_running, wait_for
 
 
@@ -39,6 +39,20 @@ def test_a_hang_names_the_line_and_leaves_no_grandchild(run_script, tmp_path):
     with pytest.raises(WorkerStoppedError, match=r"net.py:4: the export timed out"):
         run_script(script, seconds=2)
     wait_for(lambda: not is_running(int((tmp_path / "pid").read_text())), seconds=10)
+
+
+_LIMITED = "import os, time\nfrom pth2trt.pipeline.progress import *\nwith limited(Limit(1, 'the engine')): {}\n"
+
+
+@pytest.mark.parametrize(("step", "problem"), [("time.sleep(600)", "hangs"), ("os.abort()", "crashed")])
+def test_a_step_with_a_limit_is_named(run_script, step, problem):
+    with pytest.raises(StepFailedError, match=f"the engine {problem}"):
+        run_script(_LIMITED.format(step))
+
+
+def test_a_limit_ends_with_its_step(run_script):
+    with pytest.raises(InputError):
+        run_script(_LIMITED.format("pass") + "time.sleep(1.5)\nraise SystemExit")
 
 
 def test_a_silent_exit_is_not_success(run_script):
