@@ -3,10 +3,16 @@
 The builder and Polygraphy's runner are real. Device memory is host memory with its bounds checked, and an engine is
 run by giving the graph beside it to ONNX Runtime. This tests pth2trt's handling of buffers, shapes and profiles, and
 says nothing about TensorRT's kernels or speed: the same tests do that on a GPU.
+
+`simulate` puts it into this process, and `planted_faults.environment` into a command.
 """
 
 import ctypes
 import itertools
+import os
+import tempfile
+import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,6 +21,12 @@ from polygraphy.cuda import cuda
 from pth2trt.pipeline.engine import gpu, plan, trt
 from pth2trt.pipeline.engine.network import dtype_name, parse
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
+from pth2trt.pipeline.graph.emulation import runnable_graph
+from pth2trt.pipeline.store.output_folder import STATE
+from support.planted_faults import planted_in, with_wrong_values
+
+_FLOATS = {"tensor(float)": np.float32, "tensor(double)": np.float64}
+"""The graph may want a wider type than the engine takes."""
 
 
 def simulate(monkeypatch):
@@ -24,9 +36,17 @@ def simulate(monkeypatch):
     monkeypatch.setattr(cuda, "G_CUDA", wrapper)
     monkeypatch.setattr(gpu, "_ask_driver", lambda: gpu.Gpu("simulated", "8.9", 1 << 30, "13.0"))
     monkeypatch.setattr(trt, "cuda_runtime", lambda: wrapper)
-    monkeypatch.setattr(plan, "_deserialize", lambda _, file, __: Engine(backend, file.with_suffix(".onnx"), runtime))
+    monkeypatch.setattr(plan, "_deserialize", lambda _, file, __: Engine(backend, graph_of(file), runtime))
     monkeypatch.setattr(plan, "_create_context", lambda _, engine, __: Context(engine))
     monkeypatch.setattr(backend.api, "IExecutionContext", Context)
+
+
+def graph_of(engine):
+    """A new engine waits in staging, where the graph that it was built from need not be."""
+    graphs = [engine.with_suffix(".mended.onnx"), engine.with_suffix(".onnx")]
+    if engine.parent.parent.name == STATE:
+        graphs.append(engine.parents[2] / graphs[-1].name)
+    return next(filter(Path.exists, graphs))
 
 
 class CudaRuntime:
@@ -80,19 +100,22 @@ class CudaRuntime:
 
 class Engine:
     def __init__(self, backend, graph, runtime):
-        self.api, self.runtime, self.runner, self.parsed = (
-            backend.api,
-            runtime,
-            GraphRunner(graph),
-            parse(backend, graph),
-        )
+        self.api, self.runtime, self.parsed = backend.api, runtime, parse(backend, graph)
+        self.faults, self.runners = planted_in(graph), {}
         self.tensors = self.parsed.inputs | self.parsed.outputs
         self.num_io_tensors = len(self.tensors)
         self.on_host = {name for name, tensor in self.parsed.inputs.items() if tensor.is_shape_tensor}
-        self.graph_types = {
-            value.name: onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-            for value in onnx.load(graph).graph.input
-        }
+        self.graph_types = {value.name: value.type for value in self.runner_with(()).session.get_inputs()}
+
+    def runner_with(self, faults):
+        """It rounds as the emulator does."""
+        if faults not in self.runners:
+            with tempfile.TemporaryDirectory() as scratch:
+                graph = self.parsed.graph
+                if faults:
+                    onnx.save(with_wrong_values(graph, faults), graph := Path(scratch, "faulty.onnx"))
+                self.runners[faults] = GraphRunner(runnable_graph(graph, Path(scratch), fp32_io=True))
+        return self.runners[faults]
 
     def get_tensor_name(self, index):
         return list(self.tensors)[index]
@@ -143,7 +166,19 @@ class Context:
 
     def execute_async_v3(self, stream):
         engine = self.engine
-        for name, value in engine.runner.run({name: self._read(name) for name in engine.parsed.inputs}).items():
+        feed = {name: self._read(name) for name in engine.parsed.inputs}
+        rows = next((len(array) for array in feed.values() if array.ndim), None)
+        met = [
+            f for f in engine.faults if f.rows in (None, rows) and f.profile in (None, self.active_optimization_profile)
+        ]
+        effects = {fault.effect for fault in met}
+        if "crash" in effects:
+            os.abort()
+        if "hang" in effects:
+            threading.Event().wait()
+        if "refuse" in effects:
+            return False
+        for name, value in engine.runner_with(tuple(met)).run(feed).items():
             data = value.astype(dtype_name(engine.tensors[name].dtype)).reshape(-1).view(np.uint8)
             address = self.addresses.get(name)
             if allocator := self.allocators.get(name):
@@ -159,4 +194,4 @@ class Context:
         if name not in engine.on_host:
             engine.runtime.memory(self.addresses[name], array.nbytes)
         ctypes.memmove(array.ctypes.data, self.addresses[name], array.nbytes)
-        return array.astype(engine.graph_types[name])
+        return array.astype(_FLOATS.get(engine.graph_types[name], array.dtype))

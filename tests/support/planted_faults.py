@@ -1,0 +1,85 @@
+"""Faults of the kinds that TensorRT has had, for the stand-in to have."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import onnx
+from onnx import helper
+
+VARIABLE = "SIMULATED_GPU_FAULTS"
+
+
+@dataclass(frozen=True)
+class Fault:
+    operator: str
+    effect: str = "wrong"
+    """`wrong` turns the sign of its result, and `nan` fills it. The engine can also `hang`, `crash` or `refuse`."""
+    fused_with: tuple[str, ...] = ()
+    """Only where these operators lead straight to it, the nearest first, and what they make is no output."""
+    through_anything: bool = False
+    """Any nodes may lie between them, so that only an output breaks the fusion."""
+    dtype: str = ""
+    """Only where its result has this type."""
+    attribute: str = ""
+    """Only where this attribute is above 1, as `group` may be."""
+    rows: int | None = None
+    """Only where the first input of the engine has this many."""
+    profile: int | None = None
+
+    def nodes_in(self, graph):
+        producers = {name: node for node in graph.node for name in node.output}
+        outputs = {value.name for value in graph.output}
+        types = {value.name: value.type.tensor_type.elem_type for value in [*graph.value_info, *graph.output]}
+
+        def is_fused(node, operators):
+            if not operators:
+                return True
+            before = [producers[name] for name in node.input if name in producers and name not in outputs]
+            return any(
+                is_fused(other, operators[1:])
+                if other.op_type == operators[0]
+                else self.through_anything and is_fused(other, operators)
+                for other in before
+            )
+
+        return [
+            node
+            for node in graph.node
+            if node.op_type == self.operator
+            and is_fused(node, self.fused_with)
+            and (not self.dtype or helper.tensor_dtype_to_np_dtype(types[node.output[0]]).name == self.dtype)
+            and (not self.attribute or any(a.name == self.attribute and a.i > 1 for a in node.attribute))
+        ]
+
+
+def environment(*faults):
+    """The variables that give a command, and all that it starts, the stand-in with these faults."""
+    folders = [str(Path(__file__).with_name("simulated_site")), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return {"PYTHONPATH": os.pathsep.join(folders), VARIABLE: json.dumps([asdict(fault) for fault in faults])}
+
+
+def planted_in(path):
+    """The faults of the environment that this graph meets."""
+    faults = [Fault(**fields) for fields in json.loads(os.environ.get(VARIABLE, "[]"))]
+    graph = faults and onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    return tuple(fault for fault in faults if fault.nodes_in(graph))
+
+
+def with_wrong_values(path, faults):
+    model = onnx.shape_inference.infer_shapes(onnx.load(path))
+    effects = {node.output[0]: fault.effect for fault in faults for node in fault.nodes_in(model.graph)}
+    nodes = []
+    for node in model.graph.node:
+        nodes.append(node)
+        if (name := node.output[0]) in effects:
+            node.output[0] = right = f"{name}/right"
+            if effects[name] == "nan":
+                nodes.append(helper.make_node("Sub", [right, right], [f"{name}/zero"]))
+                nodes.append(helper.make_node("Div", [f"{name}/zero"] * 2, [name]))
+            else:
+                nodes.append(helper.make_node("Neg", [right], [name]))
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    return model
