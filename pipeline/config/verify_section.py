@@ -38,3 +38,5 @@ class VerifySettings(Section):
     """The budget for PyTorch's work, in seconds of a nominal processor. Sizes past it are checked by shape alone."""
     tolerance: dict[Precision, PrecisionTolerance] = Field(default_factory=dict)
     """Where the `precision` and `engine` checks fail, for each precision."""
+    timeout: float = Field(120, gt=0)
+    """Seconds that one call of an engine may take in a check, and a tenth of what its loading may. Then it hangs."""

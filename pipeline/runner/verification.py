@@ -9,12 +9,14 @@ from ..checks.check import Check, CheckName
 from ..engine.gpu import find_gpu, why_no_gpu
 from ..engine.target import Runtime
 from ..errors import Diagnostic, MachineError
+from ..graph.cpu_trial import onnxruntime_failure
 from ..store.digests import file_digest, value_digest
 from ..store.manifest import Record
 from .job import Job
 from .outcome import recheck
 from .stage import BUILDER, GRAPH_EDITOR, Build, Files, Fix, Stage, stages_in
 from .users_files import refuse_foreign_report
+from .worker import StepFailedError
 
 
 def verify(job: Job, stages: Sequence[Stage]) -> None:
@@ -29,9 +31,18 @@ def verify(job: Job, stages: Sequence[Stage]) -> None:
         if doubts := job.doubts_about(stage, record):
             problem = f"{stage.makes(job.manifest)} may be stale: no change can be seen in {', '.join(doubts[:3])}"
             job.warnings.append(Diagnostic(problem, help="`pth2trt run` makes it again"))
+        if not isinstance(stage, Build) and (failure := onnxruntime_failure()):
+            _report_not_run(job, stage, failure)
+            continue
         with job.step(stage, "checked", f"verify {stage.title}"):
             for check in filter(None, _checks_of(job, stage)):
                 _enter(job, stage, check)
+
+
+def _report_not_run(job: Job, stage: Stage, failure: Diagnostic) -> None:
+    """The manifest keeps the result of the machine that could run the check."""
+    if earlier := _recorded(job.manifest.stages[stage.name], stage.check_name):
+        job.report(Check(earlier.name, earlier.precision, "not_run", failure.message, warnings=(failure,)))
 
 
 def _refuse_unfit_files(job: Job, stages: Sequence[Stage]) -> None:
@@ -111,8 +122,14 @@ def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
 
 def _check_engine(job: Job, stage: Build) -> Check:
     runtime = Runtime.from_json(job.manifest.built(stage.precision).runtime)
-    check = job.call(stage, BUILDER, recheck, stage.check_engine, job.config, _files_of(job, stage), runtime)
+    try:
+        check = job.call(stage, BUILDER, recheck, stage.check_engine, job.config, _files_of(job, stage), runtime)
+    except StepFailedError as error:
+        message, figures = error.diagnostics[0].message, {"gpu": str(find_gpu())}
+        check = job.portable(Check("engine", stage.precision, "failed", message, figures, error.diagnostics))
     assert check
+    if check.status == "failed":
+        job.keep_only()  # CUDA does not recover from a fault in a kernel.
     if check.status != "passed":
         return check
     return replace(check, figures={**check.figures, "conditions": _conditions(job)})
@@ -120,7 +137,7 @@ def _check_engine(job: Job, stage: Build) -> Check:
 
 def _conditions(job: Job) -> str:
     """An engine that has passed need not be run again on the same GPU and against the same tolerances."""
-    return value_digest([str(find_gpu()), job.config.verify.model_dump(mode="json")])[:16]
+    return value_digest([str(find_gpu()), job.config.verify.model_dump(mode="json", exclude={"timeout"})])[:16]
 
 
 def note_engine_check(job: Job, stage: Build, run_it: bool) -> None:

@@ -1,0 +1,78 @@
+"""Runs an engine file for a check, in Polygraphy's TrtRunner, with a time limit on each call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import progress
+from ..config import Config
+from ..graph.arrays import Feed
+from . import trt
+from .plan import failure, io_dtypes, open_engine
+from .profiles import Shape
+from .target import Runtime
+
+_CALLS_PER_LOAD = 10
+"""Loading may take as long as this many calls: TensorRT-RTX compiles its kernels then."""
+_IF_SLOW = "if it is only slow, raise `verify.timeout`"
+
+
+class GpuRunner:
+    """It gives the runner raw bytes, so that bfloat16 is taken too. `label` is where a message says that a call was."""
+
+    def __init__(self, runner: Any, placeholder: int, seconds: float) -> None:
+        self._runner, self._placeholder, self._seconds, self._profile = runner, placeholder, seconds, 0
+        self._inputs, self._outputs = io_dtypes(runner.engine, "INPUT"), io_dtypes(runner.engine, "OUTPUT")
+
+    def run(self, feed: Feed, profile: int, label: str) -> Feed:
+        raw = self._infer(feed, profile, label, to_host=True)
+        # Copied, since the runner reuses its buffers.
+        return {
+            name: raw[name].array.view(t).reshape(tuple(raw[name].shape)).copy() for name, t in self._outputs.items()
+        }
+
+    def shapes(self, feed: Feed, profile: int, label: str) -> dict[str, Shape]:
+        return {name: tuple(raw.shape) for name, raw in self._infer(feed, profile, label, to_host=False).items()}
+
+    def _infer(self, feed: Feed, profile: int, label: str, to_host: bool) -> Any:
+        from polygraphy.exception import PolygraphyException
+
+        inputs = {name: self._raw(np.asarray(feed[name], dtype, order="C")) for name, dtype in self._inputs.items()}
+        subject = f"at {label}, the engine"
+        with trt.listening() as log, progress.limited(progress.Limit(self._seconds, subject, _IF_SLOW)):
+            try:
+                if profile != self._profile:
+                    self._runner.set_profile(profile)
+                    self._profile = profile
+                return self._runner.infer(inputs, False, copy_outputs_to_host=to_host, return_raw_buffers=True)
+            except PolygraphyException as error:
+                log.errors.append(str(error))
+                raise failure(f"{subject} does not run", log) from None
+
+    def _raw(self, array: Any) -> Any:
+        from polygraphy.common import FormattedArray
+        from polygraphy.cuda import DeviceView
+
+        # TensorRT wants an address even for an empty tensor, and the runner would give it none.
+        data = array.reshape(-1).view(np.uint8) if array.size else DeviceView(self._placeholder, (0,), np.uint8)
+        return FormattedArray(data, array.shape)
+
+
+@contextmanager
+def on_gpu(engine: Path, needs: Runtime, config: Config) -> Iterator[GpuRunner]:
+    seconds = config.verify.timeout
+    with progress.limited(progress.Limit(seconds * _CALLS_PER_LOAD, "loading the engine", _IF_SLOW)):
+        _, context = open_engine(engine, needs, config.build, config.folder)
+    trt.bind_polygraphy(trt.load_backend(needs.backend))
+    from polygraphy.backend.trt import TrtRunner
+    from polygraphy.cuda import DeviceArray
+
+    with trt.listening(), TrtRunner(context) as runner, DeviceArray.raw((1,)) as placeholder:
+        yield GpuRunner(runner, placeholder.ptr, seconds)
+        for buffer in runner.output_allocator.buffers.values():
+            buffer.free()
