@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 from onnx import helper
+from pydantic import TypeAdapter
 
 VARIABLE = "SIMULATED_GPU_FAULTS"
 
@@ -62,7 +63,7 @@ def environment(*faults):
 
 def planted_in(path):
     """The faults of the environment that this graph meets."""
-    faults = [Fault(**fields) for fields in json.loads(os.environ.get(VARIABLE, "[]"))]
+    faults = TypeAdapter(list[Fault]).validate_json(os.environ.get(VARIABLE, "[]"))
     graph = faults and onnx.shape_inference.infer_shapes(onnx.load(path)).graph
     return tuple(fault for fault in faults if fault.nodes_in(graph))
 
