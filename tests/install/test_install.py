@@ -57,3 +57,15 @@ def test_from_a_git_url(checkout, repo, tmp_path, target):
     environment = installed(f"git+{checkout.as_uri()}", tmp_path)
     actions = repo.actions("run", target, "--force", program=environment.program, env=OUTSIDE)
     assert actions["build.fp32"] == "made"
+
+
+@pytest.mark.parametrize(
+    ("machine", "python", "takes_numpy_2"),
+    [("aarch64", "3.10", False), ("aarch64", "3.12", True), ("x86_64", "3.10", True)],
+    ids=["JetPack 6", "JetPack 7", "a desktop"],
+)
+def test_only_jetpack_6_is_held_to_numpy_1(machine, python, takes_numpy_2):
+    listed = requirements.PROJECT["dependencies"]
+    there = requirements.applying(listed, sys_platform="linux", platform_machine=machine, python_version=python)
+    numpy = [requirement.specifier for requirement in there if requirement.name == "numpy"]
+    assert all("1.26.4" in each for each in numpy) and all("2.2.6" in each for each in numpy) == takes_numpy_2
