@@ -141,3 +141,23 @@ def test_builds_at_the_same_time_keep_each_others_timings(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         build(99)
     assert file.read_bytes() == bytes(range(24))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("content", [b"my notes", b"p", None], ids=["a file", "a short file", "a folder"])
+def test_what_is_no_timing_cache_is_refused_and_left_alone(case, tmp_path, content):
+    file = tmp_path / "mine"
+    file.write_bytes(content) if content else file.mkdir()
+    with pytest.raises(InputError, match="mine is not a timing cache"), shared_timings(config_of(case)[1], file):
+        pass
+    assert [*tmp_path.glob("mine*")] == [file] and (file.is_dir() or file.read_bytes() == content)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_empty_file_and_then_tensorrts_own_cache_are_taken(case, tmp_path):
+    file = tmp_path / "timings"
+    file.touch()
+    for _ in range(2):
+        with shared_timings(config_of(case)[1], file):
+            pass
+    assert file.stat().st_size > 100
