@@ -10,6 +10,9 @@ from pathlib import Path
 
 _MAJOR_ATTRIBUTE, _MINOR_ATTRIBUTE = 75, 76
 _NO_DEVICE = 100
+_LINUX_RUNTIME = "nvidia/*/lib/libcudart.so.[0-9][0-9]"
+_WINDOWS_RUNTIME = "nvidia/*/bin/**/cudart64_[0-9][0-9].dll"
+"""In `cuda_runtime/bin` for CUDA 12, and in `cu13/bin/x86_64` for CUDA 13."""
 
 
 @dataclass(frozen=True)
@@ -64,10 +67,11 @@ def _ask_driver() -> Gpu | str:
 
 def pip_cuda_runtimes() -> list[Path]:
     """The CUDA runtimes that pip installed and the driver can serve, newest first."""
+    pattern = _WINDOWS_RUNTIME if sys.platform == "win32" else _LINUX_RUNTIME
     found = {
-        library: int(library.suffix[1:])
+        library: int(library.name.removesuffix(".dll")[-2:])
         for entry in sys.path
-        for library in Path(entry).glob("nvidia/*/lib/libcudart.so.[0-9][0-9]")
+        for library in Path(entry).glob(pattern)
     }
     gpu = find_gpu()
     usable = [library for library, major in found.items() if gpu is None or major <= float(gpu.cuda)]

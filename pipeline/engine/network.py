@@ -45,7 +45,8 @@ def load_plugins(backend: Backend, libraries: Sequence[str], folder: Path) -> No
         # A bare name that is not in the folder is left to the system's loader, as on a machine that only deploys.
         path = str((folder / library).resolve()) if (folder / library).exists() else library
         try:
-            handle = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+            # On Windows, Python's default mode does not look for a bare name on PATH.
+            handle = ctypes.CDLL(path, ctypes.RTLD_GLOBAL, winmode=0 if path == Path(path).name else None)
         except OSError as error:
             raise InputError(f"build.plugins: {library} does not load: {error}") from error
         # Older plugins register themselves as they load; newer ones wait to be asked.

@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -25,6 +26,7 @@ RTX: BackendName = "tensorrt-rtx"
 TITLES = {CLASSIC: "TensorRT", RTX: "TensorRT-RTX"}
 OLDEST_CLASSIC = (10, 3)
 _MODULES = {CLASSIC: "tensorrt", RTX: "tensorrt_rtx"}
+_DETAIL = re.compile(r"LayerType: |Total Activation Memory|\[(Dla|Gpu)Layer\]")
 _INSTALL = {
     CLASSIC: "pip install tensorrt; on a Jetson, use JetPack's, from a venv made with --system-site-packages",
     RTX: "pip install tensorrt-rtx",
@@ -139,7 +141,7 @@ def _make_logger(api: Any) -> Any:
                     log.errors.append(message)
                 elif severity == api.ILogger.WARNING:
                     log.warnings.append(message)
-                elif "LayerType: " in message or "Total Activation Memory" in message:
+                elif _DETAIL.search(message):
                     log.details.append(message)
                 elif "arsing node: " in message:
                     log.last_node = message
@@ -177,10 +179,11 @@ def cuda_runtime() -> Any:
     from polygraphy import cuda
     from polygraphy.exception import PolygraphyException
 
-    variable = "LD_LIBRARY_PATH"
+    # Polygraphy reads the variable at its first use, and looks there first. On Windows it names one folder.
+    variable = "CUDA_PATH" if sys.platform == "win32" else "LD_LIBRARY_PATH"
     before = os.environ.get(variable)
-    # Polygraphy reads the variable at its first use; the system's loader read it at start-up and is not affected.
-    os.environ[variable] = os.pathsep.join([*(str(path.parent) for path in pip_cuda_runtimes()), before or ""])
+    folders = [*(str(path.parent) for path in pip_cuda_runtimes()), before or ""]
+    os.environ[variable] = folders[0] if sys.platform == "win32" else os.pathsep.join(folders)
     try:
         return cuda.wrapper()
     except (OSError, PolygraphyException) as error:

@@ -15,12 +15,13 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
 from ..config.code_files import owner_of, source_line
-from ..errors import ConversionError, Diagnostic, SourceLine
+from ..errors import ConversionError, Diagnostic, MachineError, Pth2trtError, SourceLine
+from ..graph.cpu_trial import crash_name, onnxruntime_failure
 from ..progress import Limit, note
 
 _Value = TypeVar("_Value")
@@ -31,7 +32,10 @@ LONGEST_SECONDS = 6 * 3600.0
 # The working folder is the model's, whose own modules must not shadow those that we import.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.worker_main import serve; serve()"
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_STACK_DUMP = re.compile(r"Fatal Python error|(Current thread|Thread) 0x|Stack \(most recent|Extension modules")
+_ONNXRUNTIME_FRAME = re.compile(r'File ".*[/\\]onnxruntime[/\\.]')
+_STACK_DUMP = re.compile(
+    r"Fatal Python error|Windows fatal exception|(Current thread|Thread) 0x|Stack \(most recent|Extension modules"
+)
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,7 @@ class Worker:
         """What the function returns or raises there. `remedy` says how to get more time."""
         assert self._process.stdin
         self._output.clear()
-        with suppress(BrokenPipeError):  # it has died, which the wait reports
+        with suppress(OSError):  # It has died, which the wait reports. Windows says EINVAL, not EPIPE.
             self._process.stdin.write(pickle.dumps(pickle.dumps((function, arguments))))
             self._process.stdin.flush()
         deadline = step_deadline = time.monotonic() + seconds
@@ -149,13 +153,14 @@ class Worker:
             self._process.stdin.close()
         self._output_reader.join(1)
 
-    def _death(self, step: Limit | None) -> ConversionError:
+    def _death(self, step: Limit | None) -> Pth2trtError:
         code = self._process.returncode
         self.close()
+        if any(map(_ONNXRUNTIME_FRAME.search, self._output.copy())) and (failure := onnxruntime_failure()):
+            return MachineError(replace(failure, message=f"{failure.message}, and {self._title} needs it"))
         error, subject = (StepFailedError, step.subject) if step else (ConversionError, "")
-        if code >= 0:
+        if not (name := crash_name(code)):
             return error(self._diagnostic(f"ended its process with exit code {code}", "", subject))
-        name = next((s.name for s in signal.Signals if s == -code), f"signal {-code}")
         if name == "SIGKILL":
             return WorkerStoppedError(
                 self._diagnostic("was killed (SIGKILL)", "the machine may have run out of memory")
