@@ -224,12 +224,20 @@ def init(
 
 
 @app.command()
-def doctor(as_json: Json = False, verbose: Verbose = False) -> None:
+def doctor(
+    model: Annotated[
+        Path | None, Option(metavar="CONFIG|FOLDER", help="Name only the TensorRT faults that this model meets.")
+    ] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
     """Show versions, backend and GPU, and what is wrong with them."""
     with _reporting("doctor", as_json, verbose) as publisher:
+        from .pipeline.runner.commands import find_output
         from .pipeline.tools.doctor import doctor
 
-        found = _in_worker(publisher, "loading TensorRT", doctor)
+        folder = find_output(model, None)[1] if model else None
+        found = _in_worker(publisher, "loading TensorRT", partial(doctor, folder))
         print(json.dumps(asdict(found), indent=1) if as_json else found.text())
         raise typer.Exit(found.exit_code)
 

@@ -14,8 +14,9 @@ from .checks.references import load_references
 from .config import Precision
 from .config.build_section import BuildSettings
 from .config.profile import Corner, Profile
-from .engine import trt
+from .engine import dla, trt
 from .engine.builder_config import create_config, refuse_unsupported
+from .engine.faults import faults_met
 from .engine.messages import tidy_all
 from .engine.network import Parsed, dtype_name, load_plugins, parse
 from .engine.profile_check import check_shapes
@@ -49,6 +50,8 @@ class BuildResult:
     warnings: tuple[Diagnostic, ...] = ()
     shape_inputs: tuple[str, ...] = ()
     """Inputs whose values become sizes, and which the engine reads on the CPU."""
+    placement: dla.Placement | None = None
+    """Where `build.dla_core` is set."""
 
 
 def build_engine(
@@ -63,6 +66,7 @@ def build_engine(
     """Write the engine, and check its profile. `folder` is the base of the relative paths in `settings`."""
     backend = trt.load_backend(trt.choose_backend(settings.backend))
     refuse_unsupported(backend, settings)
+    dla.refuse_dynamic_sizes(profile, settings)
     load_plugins(backend, settings.plugins, folder)
     progress.note(f"building the {precision} engine with {backend}")
     parsed = parse(backend, graph)
@@ -70,6 +74,7 @@ def build_engine(
     shape_inputs = tuple(name for name, tensor in parsed.inputs.items() if tensor.is_shape_tensor)
     with trt.listening() as log:
         plan = serialized_engine(parsed, profile, settings, folder)
+    placed = _placement(parsed, profile, settings, log) if plan and settings.dla_core is not None else None
     inconsistent = [message for message in log.warnings if _INCONSISTENT in message]
     undeclared = [message for message in inconsistent if _is_at_undeclared_sizes(message, profile, settings)]
     inconsistent = [message for message in inconsistent if message not in undeclared]
@@ -80,12 +85,15 @@ def build_engine(
         raise ConversionError(*_failures(parsed, log, check.errors))
     engine.write_bytes(plan)
     remarks = [m for m in log.errors + log.warnings if _INCONSISTENT not in m and not _HARMLESS.search(m)]
+    remarks = [remark for remark in remarks if not dla.FALLBACK.search(remark)]
     warnings = parsed.lines.explain(str(backend), remarks) + _narrowed_types(profile, dtypes)
+    warnings += dla.unused_dla(placed, log) if placed else []
     lead = "TensorRT plans for sizes that break `constraints`, and the graph cannot run there"
     warnings += [replace(warning, help=_CHECK_ON_GPU) for warning in parsed.lines.explain(lead, undeclared)]
     kernels = _count_kernels(log) if backend.name == trt.RTX else None
     runtime = runtime_of(backend, settings)
-    return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs)
+    warnings += faults_met(runtime, graph, all_profiles(profile, settings.profiles))
+    return BuildResult(check, runtime, dtypes, kernels, _activation_bytes(log), tuple(warnings), shape_inputs, placed)
 
 
 def try_build(part: bytes, graph: Path, profile: Profile, settings: BuildSettings, folder: Path) -> list[Diagnostic]:
@@ -112,6 +120,11 @@ def serialized_engine(parsed: Parsed, profile: Profile, settings: BuildSettings,
             return engine_bytes_from_network((parsed.builder, parsed.network), config)
     except PolygraphyException:
         return None
+
+
+def _placement(parsed: Parsed, profile: Profile, settings: BuildSettings, log: trt.Log) -> dla.Placement:
+    with trt.listening():  # It warns again of each layer that DLA cannot run.
+        return dla.placement(parsed, create_config(parsed, profile, settings), log)
 
 
 def _failures(parsed: Parsed, log: trt.Log, profile_errors: tuple[Diagnostic, ...]) -> list[Diagnostic]:

@@ -11,6 +11,7 @@ from typing import Any
 from ..config.build_section import BuildSettings
 from ..config.profile import Profile, TensorSpec, values_at_corners
 from ..errors import Diagnostic, InputError, MachineError
+from .dla import use_dla
 from .gpu import find_gpu, why_no_gpu
 from .network import Parsed
 from .profiles import Shape, all_profiles, shape_range
@@ -93,16 +94,8 @@ def create_config(parsed: Parsed, profile: Profile, settings: BuildSettings) -> 
         config = loader(parsed.builder, parsed.network)
     (config.set_flag if settings.tf32 else config.clear_flag)(api.BuilderFlag.TF32)
     if settings.dla_core is not None:
-        _use_dla(parsed, config, settings.dla_core)
+        use_dla(parsed, config, settings.dla_core)
     return config
-
-
-def _use_dla(parsed: Parsed, config: Any, core: int) -> None:
-    if core >= parsed.builder.num_DLA_cores:
-        raise MachineError(f"build.dla_core is {core}, and this machine has {parsed.builder.num_DLA_cores} DLA cores")
-    config.default_device_type = parsed.backend.api.DeviceType.DLA
-    config.DLA_core = core
-    config.set_flag(parsed.backend.api.BuilderFlag.GPU_FALLBACK)
 
 
 def _to_polygraphy(parsed: Parsed, profile: Profile) -> Any:

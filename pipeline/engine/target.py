@@ -47,7 +47,10 @@ class Runtime:
         return cls(fields["backend"], fields["version"], capabilities, fields["built_on"], fields["version_compatible"])
 
     def takes_gpu(self, gpu: Gpu) -> bool:
-        here = version_numbers(gpu.capability)
+        return self.takes_capability(gpu.capability)
+
+    def takes_capability(self, capability: str) -> bool:
+        here = version_numbers(capability)
         return any(
             here >= version_numbers(wanted) if wanted.endswith("+") else here == version_numbers(wanted)
             for wanted in self.compute_capabilities

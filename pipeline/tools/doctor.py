@@ -10,15 +10,21 @@ from importlib import metadata
 from pathlib import Path
 
 from ..engine import trt
+from ..engine.faults import faults_met, faults_of
 from ..engine.gpu import Gpu, find_gpu, why_no_gpu
+from ..engine.profiles import all_profiles
 from ..engine.target import RTX_DEFAULT, Runtime
-from ..errors import Diagnostic, MachineError
+from ..errors import Diagnostic, InputError, MachineError
+from ..graph.cpu_trial import onnxruntime_failure
+from ..store.manifest import open_folder
+from ..store.settings import config_from
 
 _SHOWN = re.compile(
     r"pth2trt|torch|torchvision|numpy|onnx|onnxscript|onnxruntime(-gpu)?|onnx-graphsurgeon|polygraphy"
     r"|tensorrt(-rtx)?(-cu\d+)?(-libs|-bindings)?|nvidia-cuda-runtime(-cu\d+)?"
 )
 _FIRST_DRIVER = {12: 525, 13: 580}
+_ANY_GPU = "0.0+"
 _JETSON_RELEASE = Path("/etc/nv_tegra_release")
 
 
@@ -42,6 +48,8 @@ class DoctorResult:
     """What each step would use here, or why it cannot run."""
     errors: tuple[Diagnostic, ...]
     warnings: tuple[Diagnostic, ...]
+    faults: tuple[Diagnostic, ...] = ()
+    """Those of the installed TensorRT on this GPU. Given an output folder, only those that its graphs meet."""
 
     @property
     def exit_code(self) -> int:
@@ -58,10 +66,11 @@ class DoctorResult:
         width = max(len(name) for table in tables for name in table) + 2
         blocks = ["\n".join(f"{name:<{width}}{value}" for name, value in table.items()) for table in tables]
         problems = [f"error: {error}" for error in self.errors] + [f"warning: {warning}" for warning in self.warnings]
+        problems += map(str, self.faults)
         return "\n\n".join([*blocks, "\n".join(problems) or "No known problems."])
 
 
-def doctor() -> DoctorResult:
+def doctor(folder: Path | None = None) -> DoctorResult:
     machine = _survey()
     errors: list[Diagnostic] = []
     export = "torch" in machine.packages
@@ -78,7 +87,32 @@ def doctor() -> DoctorResult:
             abilities["run engines"] = f"on {machine.gpu.name}"
     except MachineError as error:
         errors += error.diagnostics
-    return DoctorResult(machine, abilities, (*errors, *conflicts(machine)), tuple(cautions(machine)))
+    warnings = filter(None, (*cautions(machine), onnxruntime_failure()))
+    faults = known_faults(machine, folder)
+    return DoctorResult(machine, abilities, (*errors, *conflicts(machine)), tuple(warnings), tuple(faults))
+
+
+def known_faults(machine: Machine, folder: Path | None = None) -> list[Diagnostic]:
+    gpus = (machine.gpu.capability if machine.gpu else _ANY_GPU,)
+    runtimes = [Runtime(backend, version, gpus) for backend, version in _tensorrts(machine)]
+    if folder is None:
+        return [fault.diagnostic() for runtime in runtimes for fault in faults_of(runtime)]
+    manifest = open_folder(folder)
+    profiles = all_profiles(manifest.profile, config_from(manifest, folder).build.profiles)
+    graphs = [folder / manifest.file_of("precision", precision) for precision in manifest.precisions("precision")]
+    if not (graphs := [graph for graph in graphs if graph.is_file()]):
+        raise InputError(Diagnostic(f"{folder} holds no graph to build from", help="run `pth2trt fix` first"))
+    met = [found for runtime in runtimes for graph in graphs for found in faults_met(runtime, graph, profiles)]
+    return list({found.message: found for found in met}.values())
+
+
+def _tensorrts(machine: Machine) -> Iterator[tuple[trt.BackendName, str]]:
+    for backend in (trt.CLASSIC, trt.RTX):
+        names = [name for name in machine.packages if re.fullmatch(rf"{backend}(-cu\d+)?(-libs|-bindings)?", name)]
+        if names:
+            yield backend, machine.packages[names[0]]
+        elif backend == machine.backend:
+            yield backend, trt.installed_version(backend)
 
 
 def _survey() -> Machine:
@@ -138,6 +172,10 @@ def cautions(machine: Machine) -> Iterator[Diagnostic]:
             "this is a Jetson, and Python does not find JetPack's TensorRT",
             help="apt install python3-libnvinfer, and make the venv with --system-site-packages",
         )
+    numpy = machine.packages.get("numpy", "1")
+    if machine.jetson and machine.python.startswith("3.10.") and trt.version_numbers(numpy) >= (2,):
+        message = f"NumPy is {numpy}, and the torch, OpenCV and onnxruntime-gpu of JetPack 6 are built for NumPy 1"
+        yield Diagnostic(message, help="pip install 'numpy<2'")
     if gpu and machine.backend == trt.RTX and not Runtime(trt.RTX, "", RTX_DEFAULT).takes_gpu(gpu):
         remedy = "pip install tensorrt, which `auto` then chooses"
         if gpu.capability == "7.5":

@@ -27,6 +27,7 @@ RECEIVERS = {
     },
     "build.py": {"tensor": "ITensor"},
     "builder_config.py": {"config": "IBuilderConfig", "tensor": "ITensor"},
+    "dla.py": {"config": "IBuilderConfig", "layer": "ILayer"},
     "layer_times.py": {"engine": "ICudaEngine", "inspector": "EngineInspector"},
     "network.py": {"parser": "OnnxParser", "error": "ParserError", "tensor": "ITensor", "registry": "IPluginRegistry"},
     "plan.py": {"runtime": "Runtime", "config": "IRuntimeConfig"},

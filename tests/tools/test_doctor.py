@@ -1,17 +1,18 @@
 """`pth2trt doctor`, on this machine and on machines that are described to it."""
 
 import json
+import os
 from dataclasses import asdict
 
 import pytest
 
 from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.engine.gpu import Gpu
-from pth2trt.pipeline.tools.doctor import Machine, cautions, conflicts, doctor
+from pth2trt.pipeline.tools.doctor import Machine, cautions, conflicts, doctor, known_faults
 
 
 def machine(capability="8.9", cuda="13.0", backend="tensorrt-rtx", packages=None, **facts):
-    return Machine("3.11", "Linux", packages or {}, Gpu("a GPU", capability, 8 << 30, cuda), backend, **facts)
+    return Machine("3.10.12", "Linux", packages or {}, Gpu("a GPU", capability, 8 << 30, cuda), backend, **facts)
 
 
 def problems(described):
@@ -50,9 +51,35 @@ def test_a_sound_machine_has_no_problems():
         (machine("7.5"), "does not list", "compute_capabilities"),
         (machine("6.1", backend="tensorrt"), "too old", "7.5 or later"),
         (machine("8.7", backend=None, jetson=True), "JetPack", "--system-site-packages"),
+        (machine("8.7", backend="tensorrt", packages={"numpy": "2.2.6"}, jetson=True), "NumPy is 2.2.6", "numpy<2"),
         (machine(packages={"torch": "2.13.0"}, torchvision_needs="2.14.1"), "compiled for torch 2.14.1", "both"),
     ],
 )
 def test_each_bad_combination_has_its_remedy(described, problem, remedy):
     (found,) = problems(described)
     assert problem in found.message and remedy in found.help
+
+
+@pytest.mark.parametrize(
+    ("described", "reports"),
+    [
+        (machine("8.7", backend="tensorrt", packages={"tensorrt": "10.3.0"}), {4419, 4723, 4742, 4250, 4224}),
+        (machine("12.0", packages={"tensorrt-cu13-libs": "10.16.1.11"}), {4551, 4513, 4853, 4813, 4837, 4758, 4773}),
+        (machine("8.9", packages={"tensorrt-cu13-libs": "10.16.1.11"}), {4551, 4513, 4853, 4813, 4758, 4773}),
+        (machine(packages={"tensorrt-rtx": "1.7.1.116"}), set()),
+    ],
+)
+def test_it_names_the_faults_of_this_release_and_gpu(described, reports):
+    assert {int(note.split("/")[-1]) for fault in known_faults(described) for note in fault.notes} == reports
+
+
+def test_given_a_model_it_names_only_the_faults_that_its_graph_meets(repo, tmp_path):
+    (tmp_path / "tensorrt-10.3.0.dist-info").mkdir()
+    (tmp_path / "tensorrt-10.3.0.dist-info/METADATA").write_text("Name: tensorrt\nVersion: 10.3.0\n")
+    jetpack = {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+    assert "known fault of TensorRT 10.3 to 10.4: a transformer" in repo.run("doctor", env=jetpack).stdout
+    manifest = repo.manifest
+    manifest["settings"]["build"] = {"profiles": [{"batch": {"min": 1, "opt": 1, "max": 1}}]}
+    repo.manifest_path.write_text(json.dumps(manifest))
+    (fault,) = json.loads(repo.run("doctor", "--model", "model.yaml", "--json", env=jetpack).stdout)["faults"]
+    assert "several profiles" in fault["message"]
