@@ -10,6 +10,8 @@ class FixSettings(Section):
 
     target: Literal["portable", "tensorrt", "tensorrt-rtx"] = "portable"
     """The backends that must accept the graph."""
+    native_operators: bool = True
+    """With the `portable` target, also write a graph that keeps classic TensorRT's own operators, where it has any."""
     rules: tuple[str, ...] = ()
     """Rules of your own, or functions of one `gs.Graph`, each `FILE.py:NAME` or `package.module:NAME`."""
     disable: tuple[str, ...] = ()

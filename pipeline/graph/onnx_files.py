@@ -26,6 +26,11 @@ def data_file(graph: Path) -> Path:
     return graph.with_name(graph.name + ".data")
 
 
+def remove_graph(graph: Path) -> None:
+    graph.unlink(missing_ok=True)
+    data_file(graph).unlink(missing_ok=True)
+
+
 def is_packed(data_type: int) -> bool:
     """Whether several elements share a byte."""
     name = str(onnx.TensorProto.DataType.Name(data_type))

@@ -12,19 +12,25 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from .. import progress
 from ..checks import padding
 from ..checks.check import Check
+from ..checks.classic import first_error, portable_instead, with_classic
 from ..checks.criteria import Criteria
 from ..checks.references import Reference, load_references, typical
 from ..config import Config, Precision
+from ..config.fix_section import FixSettings
+from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
 from ..graph.files import Document, write_graph
-from ..graph.onnx_files import copy_graph
-from ..graph.passes import make_names_unique
+from ..graph.onnx_files import copy_graph, remove_graph
+from ..graph.passes import copy_document, make_names_unique
 from ..graph.shapes import declare_inputs
 from ..graph.shapes.declared import read_declared
 from ..surgery import mend_rejected, rejections
+from ..surgery.native import CLASSIC_TARGET, is_native
+from .carry_over import carried_over, shared_nodes
 from .check import SCALES_KEY, check_precision, scored
 from .edges import finite_on_edges
 from .measure.emulate import RunError
@@ -51,40 +57,122 @@ class PrecisionResult:
     warnings: tuple[Diagnostic, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Prepared:
+    """A fixed graph that is ready to be typed."""
+
+    exact: Document
+    settings: FixSettings
+    passed: set[tuple[str, str]]
+    """What `fix` let by, for its own target or by bounds that its rules stated and the file does not hold."""
+
+    def write(self, typed: Document, target: Path, profile: Profile) -> None:
+        if blockers := mend_rejected(Context(typed.graph, profile, self.settings), self.passed):
+            raise ConversionError(*blockers)
+        write_graph(typed, target)
+
+
+@dataclass(frozen=True)
+class _Chosen:
+    """What was decided for the portable graph, and what it was judged by."""
+
+    plan: Plan
+    choice: Choice
+    goal: Goal
+    kept: dict[str, Precision]
+
+
 def write_precision(
-    fixed: Path, target: Path, precision: Precision, config: Config, references: Path
+    fixed: Path,
+    target: Path,
+    precision: Precision,
+    config: Config,
+    references: Path,
+    classic: tuple[Path, Path] | None = None,
 ) -> PrecisionResult:
+    """`classic` is the fixed graph for classic TensorRT, and where to write that in this precision."""
     if precision == "fp32":
         copy_graph(fixed, target)
+        if classic:
+            copy_graph(*classic)
         return PrecisionResult()
     stored = load_references(references)
     if not typical(stored):
         advice = "raise `verify.reference_megabytes` or `verify.reference_seconds`"
         raise ConversionError(Diagnostic(f"{precision} needs reference values, and none were stored", help=advice))
-    with TemporaryDirectory(prefix=".precision-", dir=target.parent) as scratch:
-        result = _write(fixed, target, precision, config, stored, Path(scratch))
-    # The graphs are full of cycles, and the check is about to load the weights again.
-    gc.collect()
-    return replace(result, check=check_precision(fixed, target, precision, references, config.verify))
+    with TemporaryDirectory(prefix=".precision-", dir=target.parent) as name:
+        result, chosen = _write(fixed, target, precision, config, stored, Path(name))
+        for_classic = (*classic, chosen) if classic else None
+        del chosen
+        # The graphs are full of cycles, and the check is about to load the weights again.
+        gc.collect()
+        check = check_precision(fixed, target, precision, references, config.verify)
+        if for_classic is None or check.status == "failed":
+            return replace(result, check=check)
+        try:
+            return replace(result, check=with_classic(check, _write_classic(*for_classic, references, Path(name))))
+        except ConversionError as error:
+            remove_graph(for_classic[1])
+            warning = portable_instead(precision, error.diagnostics[0])
+            return replace(result, check=check, warnings=(*result.warnings, warning))
+
+
+def _read(fixed: Path) -> Document:
+    exact = read_declared(fixed)
+    make_names_unique(exact.graph)
+    return exact
+
+
+def _prepare(
+    exact: Document, precision: Precision, config: Config, kept: dict[str, Precision], target: str
+) -> _Prepared:
+    """`target` is never `fix.target`, which neither this stage's key nor an output folder holds."""
+    scales = source_of_scales(exact.graph, precision, config)
+    settings = config.fix.model_copy(update={"target": target})
+    declare_inputs(exact.graph, config.profile)
+    fold_remaining_norms(Context(exact.graph, config.profile, settings), kept)
+    passed = rejections(exact.graph, target)
+    raise_opset(exact.graph, precision)
+    _add_metadata(exact, scales, padding.mask_inputs(config) if scales else "")
+    return _Prepared(exact, settings, passed)
+
+
+def _write_classic(fixed: Path, target: Path, chosen: _Chosen, references: Path, scratch: Path) -> Check:
+    """With the portable graph's choice. It is calibrated and searched by itself only where that will not do."""
+    config, goal, precision = chosen.plan.config, chosen.goal, chosen.goal.criteria.precision
+    progress.note(f"writing the {precision} graph for classic TensorRT")
+    prepared = _prepare(_read(fixed), precision, config, chosen.kept, CLASSIC_TARGET)
+    exact = prepared.exact
+    shared = shared_nodes(chosen.plan.exact.graph, exact.graph)
+    low = chosen.plan.low(chosen.choice.to_fp32) & shared.keys()
+
+    def written(typed: Document) -> Check:
+        prepared.write(typed, target, config.profile)
+        return check_precision(fixed, target, precision, references, config.verify)
+
+    plan = carried_over(chosen.plan, copy_document(exact), shared, low)
+    if plan and not (goal.target and goal.accuracy(plan.typed(chosen.choice)).misses):
+        check = written(plan.typed(chosen.choice))
+        if check.status != "failed":
+            return check
+    # In 16 bits the plugins round their coordinates, and each partial sum.
+    kept = {name: wanted for name, wanted in chosen.kept.items() if name in shared}
+    kept.update((node.name, "fp32") for node in exact.graph.walk() if is_native(node))
+    stored = load_references(references)
+    plan = finite_on_edges(make_plan(exact, precision, config, kept, stored), stored)
+    check = written(plan.typed(Search(plan, goal, scratch).choose()))
+    if check.status == "failed":
+        raise ConversionError(first_error(check))
+    return check
 
 
 def _write(
     fixed: Path, target: Path, precision: Precision, config: Config, stored: list[Reference], scratch: Path
-) -> PrecisionResult:
-    exact = read_declared(fixed)
-    make_names_unique(exact.graph)
-    scales = source_of_scales(exact.graph, precision, config)
-    mask = padding.mask_inputs(config) if scales else ""
+) -> tuple[PrecisionResult, _Chosen]:
+    exact = _read(fixed)
     kept = kept_precisions(exact.graph, config)
-
-    # The typed graph must not depend on `fix.target`, which neither this stage's key nor an output folder holds.
-    portable = config.fix.model_copy(update={"target": "portable"})
-    declare_inputs(exact.graph, config.profile)
-    fold_remaining_norms(Context(exact.graph, config.profile, portable), kept)
-    # `fix` passed these, for its own target or by bounds that its rules stated and the file does not hold.
-    passed = rejections(exact.graph, portable.target)
-    raise_opset(exact.graph, precision)
-    _add_metadata(exact, scales, mask)
+    prepared = _prepare(exact, precision, config, kept, "portable")
+    scales, mask = (exact.metadata.get(key, "") for key in (SCALES_KEY, padding.METADATA_KEY))
     criteria = Criteria.of(exact, precision, config.verify)
 
     split, judged = split_data(exact, config, scratch / "held-out.npz"), scored(stored, scales)
@@ -93,9 +181,7 @@ def _write(
     search = Search(plan, goal, scratch)
     choice = search.choose()
     typed = plan.typed(choice)
-    if blockers := mend_rejected(Context(typed.graph, config.profile, portable), passed):
-        raise ConversionError(*blockers)
-    write_graph(typed, target)
+    prepared.write(typed, target, config.profile)
 
     figures = _figures(plan, choice, split)
     if scales:
@@ -108,7 +194,7 @@ def _write(
     with suppress(RunError):  # the check reports it
         layers = error_by_layer(exact, typed, sample, mask, reasons)
     warnings = tuple(_warnings(plan, precision, scales, split, stored))
-    return PrecisionResult(None, figures, _pinned(plan, choice), layers, warnings)
+    return PrecisionResult(None, figures, _pinned(plan, choice), layers, warnings), _Chosen(plan, choice, goal, kept)
 
 
 def _add_metadata(exact: Document, scales: str, mask: str) -> None:

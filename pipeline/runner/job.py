@@ -110,7 +110,8 @@ class Job:
         """Each of the user's settings and files that differs from when the stage ran."""
         if self.has_model or isinstance(stage, Build):
             now, then = stage.settings_digests(self.config), record.key.settings
-            yield from (f"`{name}` in the config" for name in now | then if now.get(name) != then.get(name))
+            names = [name for name in now | then if name in then or name not in stage.settings_since_release]
+            yield from (f"`{name}` in the config" for name in names if now.get(name) != then.get(name))
         if self.has_model:
             yield from self.dependencies.changed(record.sources)
             # Such as a newer kind of checkpoint in the folder that `weights` names.

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
+from ..checks.classic import first_error, portable_instead
 from ..config import Precision
 from ..engine import trt
 from ..errors import ConversionError, Diagnostic, InputError
@@ -78,7 +80,7 @@ def _comes_with_folder(job: Job, stage: Stage) -> bool:
         _accept(job, stage, record)
         return True
     if not stage.needs_model:
-        _require_intact(job, stage.files_taken(job.manifest))
+        _require_intact(job, stage.files_taken(job.config, job.manifest))
         return False
     graph = f"{stage.precision or 'fixed'} graph"
     problem = f"holds a stale or failed {graph}" if stage.name in job.manifest.stages else f"holds no {graph}"
@@ -120,22 +122,55 @@ def _is_live(stage: Stage) -> bool:
 
 
 def _outcome_of(job: Job, stage: Stage) -> Outcome:
-    output, manifest = job.output, job.manifest
-    references = manifest.references_file
-    files = Files(
-        output.locate(stage.takes(manifest)),
-        output.staging / stage.makes(manifest),
-        output.staging / references if isinstance(stage, Export) else output.locate(references),
-    )
+    if isinstance(stage, Build):
+        return _build_from_best_graph(job, stage)
+    files = _files_for(job, stage, stage.takes(job.manifest))
     if _is_live(stage):
         return job.portable(Outcome.of(stage.run(job.config, files), None))
+    return job.call(stage, stage.worker, perform, stage, job.config, files)
+
+
+def _files_for(job: Job, stage: Stage, graph: str) -> Files:
+    output, manifest = job.output, job.manifest
+    references = manifest.references_file
+    classic_taken, classic_made = stage.takes_classic(manifest), stage.may_make_classic(manifest)
+    return Files(
+        output.locate(graph),
+        output.staging / stage.makes(manifest),
+        output.staging / references if isinstance(stage, Export) else output.locate(references),
+        output.locate(classic_taken) if classic_taken else None,
+        output.staging / classic_made if classic_made else None,
+    )
+
+
+def _build_from_best_graph(job: Job, stage: Build) -> Outcome:
+    """Where classic TensorRT refuses its own graph, the portable one may still make a right engine."""
+    best, *others = stage.graphs_taken(job.config, job.manifest)
+    if not others:
+        return _build(job, stage, best)
     try:
-        return job.call(stage, stage.worker, perform, stage, job.config, files)
+        outcome = _build(job, stage, best)
+        causes = [first_error(check) for check in outcome.checks if check.status == "failed"]
+        if not causes:
+            return outcome
     except ConversionError as error:
-        if not (isinstance(stage, Build) and is_worth_locating(error)):
+        causes = list(error.diagnostics)
+    job.keep_only()  # The builder may have died.
+    (job.output.staging / stage.makes(job.manifest)).unlink(missing_ok=True)
+    outcome = _build(job, stage, others[0])
+    return replace(outcome, warnings=(job.portable(portable_instead(stage.precision, causes[0])), *outcome.warnings))
+
+
+def _build(job: Job, stage: Build, graph: str) -> Outcome:
+    files = _files_for(job, stage, graph)
+    try:
+        outcome = job.call(stage, stage.worker, perform, stage, job.config, files)
+    except ConversionError as error:
+        if not is_worth_locating(error):
             raise
         job.keep_only()  # The builder may have died.
         first, *others = error.diagnostics
         with suppress(ConversionError):  # A search that fails must not hide the error that it is for.
             first = job.call(stage, stage.worker, locate, first, files.taken, job.config)
         raise ConversionError(first, *others) from error
+    return replace(outcome, details={**outcome.details, "graph": graph})

@@ -6,12 +6,13 @@ A stage travels to its worker, and imports its work there: the command's own pro
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 from ..checks.check import Check, CheckName
+from ..checks.classic import with_classic
 from ..config import Config, Precision
 from ..config.files import data_files, model_files
 from ..engine import trt
@@ -35,6 +36,10 @@ class Files:
     """The graph that the stage starts from, which the export has none of."""
     made: Path
     references: Path
+    classic_taken: Path | None = None
+    """The twin of `taken` that keeps classic TensorRT's native operators, if there is one."""
+    classic_made: Path | None = None
+    """For `run`, where the twin of `made` may be written. For `check`, where it is, if there is one."""
 
 
 class StageResult(Protocol):
@@ -57,6 +62,8 @@ class Stage(ABC):
     check_name: ClassVar[CheckName]
     """The check that fails when the stage's file is missing, stale or damaged."""
     libraries: ClassVar[tuple[str, ...]]
+    settings_since_release: ClassVar[tuple[str, ...]] = ()
+    """Those that a record of the first release lacks, and is no staler for."""
 
     @property
     def name(self) -> str:
@@ -83,13 +90,27 @@ class Stage(ABC):
     def makes(self, manifest: Manifest) -> str:
         return manifest.file_of(self.kind, self.precision)
 
+    def takes_classic(self, manifest: Manifest) -> str | None:
+        """The graph for classic TensorRT that it starts from too, if the folder has one."""
+        return None
+
+    def may_make_classic(self, manifest: Manifest) -> str | None:
+        return None
+
     def writes(self, manifest: Manifest) -> list[str]:
         return [self.makes(manifest)]
 
     def may_write(self, manifest: Manifest) -> list[str]:
         """A large graph has its weights beside it."""
-        files = self.writes(manifest)
+        files = [file for file in (*self.writes(manifest), self.may_make_classic(manifest)) if file]
         return files + [f"{file}.data" for file in files if file.endswith(".onnx")]
+
+    def stored_files(self, manifest: Manifest, locate: Callable[[str], Path]) -> Files:
+        """What `check` takes, once the stage has run."""
+        classic = (self.takes_classic(manifest), self.may_make_classic(manifest))
+        taken, made = (locate(file) if file and file in manifest.artifacts else None for file in classic)
+        references = locate(manifest.references_file)
+        return Files(locate(self.takes(manifest)), locate(self.makes(manifest)), references, taken, made)
 
     @abstractmethod
     def settings(self, config: Config) -> dict[str, Any]:
@@ -113,9 +134,13 @@ class Stage(ABC):
     def tools(self, config: Config) -> dict[str, str]:
         return {"pth2trt": own_version(), **{name: package_version(name) or "none" for name in self.libraries}}
 
-    def files_taken(self, manifest: Manifest) -> list[str]:
-        graph = self.takes(manifest)
-        wanted = (graph, graph + ".data", manifest.references_file) if graph else ()
+    def graphs_taken(self, config: Config, manifest: Manifest) -> list[str]:
+        """All that the next run may start from."""
+        return [graph for graph in (self.takes(manifest), self.takes_classic(manifest)) if graph]
+
+    def files_taken(self, config: Config, manifest: Manifest) -> list[str]:
+        graphs = self.graphs_taken(config, manifest)
+        wanted = (*graphs, *(f"{graph}.data" for graph in graphs), manifest.references_file) if graphs else ()
         return [file for file in wanted if file in manifest.artifacts]
 
     def settings_digests(self, config: Config) -> dict[str, str]:
@@ -123,7 +148,7 @@ class Stage(ABC):
 
     def key(self, config: Config, manifest: Manifest) -> Key:
         """`manifest` holds the earlier stages, up to date."""
-        taken = {file: manifest.artifacts[file].sha256 for file in self.files_taken(manifest)}
+        taken = {file: manifest.artifacts[file].sha256 for file in self.files_taken(config, manifest)}
         return Key(self.settings_digests(config), self.tools(config), taken)
 
 
@@ -177,15 +202,20 @@ class Fix(Stage):
     def settings(self, config: Config) -> dict[str, Any]:
         return {"fix": stated_values(config.fix)}
 
+    def may_make_classic(self, manifest: Manifest) -> str:
+        return manifest.classic_file_of("fix")
+
     def run(self, config: Config, files: Files) -> StageResult:
         from ..surgery import fix_graph
 
-        return fix_graph(files.taken, files.made, config.profile, config.fix, files.references, config.folder)
+        return fix_graph(
+            files.taken, files.made, config.profile, config.fix, files.references, config.folder, files.classic_made
+        )
 
     def check(self, config: Config, files: Files) -> Check:
         from ..surgery import check_fix
 
-        return check_fix(files.made, files.references, files.taken)
+        return check_fix(files.made, files.references, files.taken, files.classic_made)
 
 
 @dataclass(frozen=True)
@@ -194,10 +224,18 @@ class WritePrecision(Stage):
 
     kind, follows, worker, check_name = "precision", "fix", GRAPH_EDITOR, "precision"
     libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
+    settings_since_release = ("fix.disable",)
 
     @property
     def needs_model(self) -> bool:
         return self.precision not in ("fp32", "fp16")
+
+    def takes_classic(self, manifest: Manifest) -> str | None:
+        file = manifest.classic_file_of("fix")
+        return file if file in manifest.artifacts else None
+
+    def may_make_classic(self, manifest: Manifest) -> str:
+        return manifest.classic_file_of("precision", self.precision)
 
     def settings(self, config: Config) -> dict[str, Any]:
         if self.precision == "fp32":
@@ -207,19 +245,27 @@ class WritePrecision(Stage):
             "verify": stated_values(config.verify),
             "data": _data_settings(config),
             "build.io_dtype": config.build.io_dtype,
+            "fix.disable": config.fix.disable,
         }
 
     def run(self, config: Config, files: Files) -> StageResult:
         from ..precision.write import write_precision
 
-        return write_precision(files.taken, files.made, self.precision, config, files.references)
+        classic = (files.classic_taken, files.classic_made) if files.classic_taken and files.classic_made else None
+        return write_precision(files.taken, files.made, self.precision, config, files.references, classic)
 
     def check(self, config: Config, files: Files) -> Check | None:
         if self.precision == "fp32":
             return None
         from ..precision.check import check_precision
 
-        return check_precision(files.taken, files.made, self.precision, files.references, config.verify)
+        check = check_precision(files.taken, files.made, self.precision, files.references, config.verify)
+        if not (files.classic_taken and files.classic_made):
+            return check
+        classic = check_precision(
+            files.classic_taken, files.classic_made, self.precision, files.references, config.verify
+        )
+        return with_classic(check, classic)
 
 
 @dataclass(frozen=True)
@@ -232,6 +278,12 @@ class Build(Stage):
     @property
     def needs_model(self) -> bool:
         return False
+
+    def takes(self, manifest: Manifest) -> str:
+        return manifest.built_from(self.precision)
+
+    def graphs_taken(self, config: Config, manifest: Manifest) -> list[str]:
+        return manifest.graphs_for(self.precision, trt.choose_backend(config.build.backend))
 
     def settings(self, config: Config) -> dict[str, Any]:
         return {"build": without_absolute_paths(stated_values(config.build))}

@@ -24,6 +24,7 @@ _REMEDY = "run `pth2trt run` on the config to make the folder again"
 
 StageKind = Literal["export", "fix", "precision", "build"]
 _ENDINGS = {"export": ".onnx", "fix": ".fixed.onnx", "precision": ".{}.onnx", "build": ".{}.engine"}
+_WITH_CLASSIC: tuple[StageKind, ...] = ("fix", "precision")
 
 
 @dataclass(frozen=True)
@@ -119,12 +120,26 @@ class Manifest:
     def all_files(self) -> set[str]:
         """Every name that a command on this model may write."""
         made = {self.file_of(kind, precision) for kind in get_args(StageKind) for precision in PRECISIONS}
+        made |= {self.classic_file_of(kind, precision) for kind in _WITH_CLASSIC for precision in PRECISIONS}
         weights = {f"{file}.data" for file in made if file.endswith(".onnx")}
         return {self.file, self.report_file, self.references_file, *made, *weights}
 
     def file_of(self, kind: StageKind, precision: str | None = None) -> str:
         """The graph or the engine that a stage makes."""
         return self.name + _ENDINGS[kind].format(precision)
+
+    def classic_file_of(self, kind: StageKind, precision: str | None = None) -> str:
+        """The graph that `fix` or a precision stage may also make, with classic TensorRT's native operators."""
+        return self.file_of(kind, precision).removesuffix(".onnx") + ".tensorrt.onnx"
+
+    def graphs_for(self, precision: Precision, backend: str) -> list[str]:
+        """Those that a backend can build from, the best first."""
+        classic, portable = self.classic_file_of("precision", precision), self.file_of("precision", precision)
+        return [classic, portable] if backend == "tensorrt" and classic in self.artifacts else [portable]
+
+    def built_from(self, precision: Precision) -> str:
+        """The graph that the engine was built from. The first release had only one, and did not record it."""
+        return str(self.detail(stage_name("build", precision), "graph", self.file_of("precision", precision)))
 
     @property
     def profile(self) -> Profile:
@@ -282,6 +297,8 @@ def _fault_in_stages(manifest: Manifest) -> str | None:
             return f"`stages.{name}.artifacts` names {stray[0]!r}, which is not a file beside it"
         if fault := fault_in_details(kinds[name], record.details, f"stages.{name}.details"):
             return fault
+        if kinds[name] == "build" and "graph" in record.details and not is_plain_name(record.details["graph"]):
+            return f"`stages.{name}.details.graph` is {record.details['graph']!r}, which is not a file beside it"
     if manifest.stages and "export" not in manifest.stages:
         return "`stages.export` is missing"
     for precision in manifest.engine_precisions:

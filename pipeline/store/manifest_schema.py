@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..config.base import Section
 from ..config.build_section import BuildSettings
 from ..config.calibration_section import CalibrationSettings
+from ..config.fix_section import FixSettings
 from ..config.verify_section import VerifySettings
 from ..errors import SourceLine
 from .structure import rebuild
@@ -42,6 +43,7 @@ class _Firing:
 @dataclass
 class _Fix:
     fired: list[_Firing]
+    native: tuple[str, ...] = ()
 
 
 @dataclass
@@ -76,12 +78,14 @@ class _Build:
     kernels: int | None
     activation_bytes: int | None
     shape_inputs: tuple[str, ...] = ()
+    graph: str = ""
 
 
 _DETAILS = {"export": _Export, "fix": _Fix, "precision": _Precision, "build": _Build}
 _SECTIONS: dict[str, type[Section]] = {
     "build": BuildSettings,
     "calibration": CalibrationSettings,
+    "fix": FixSettings,
     "verify": VerifySettings,
 }
 

@@ -52,6 +52,8 @@ def travelling_settings(config: Config) -> dict[str, dict[str, Any]]:
     target = sections["calibration"].get("target")
     if isinstance(target, dict) and "metric" in target:  # the user's code stays behind
         del sections["calibration"]["target"]
+    if config.fix.disable:  # a typed graph is held to the capability table, by the rules that are on
+        sections["fix"] = {"disable": list(config.fix.disable)}
     return {name: without_absolute_paths(values) for name, values in sections.items()}
 
 

@@ -16,6 +16,7 @@ from ..graph.shapes import refresh
 from ..graph.shapes.analysis import best_of
 from ..graph.surgeon import adopt_tensor
 from . import capabilities
+from .native import is_native
 from .rule import PHASES, GraphFunction, Replacement, Rule
 
 MAX_GENERATIONS = 2000
@@ -30,6 +31,8 @@ class RuleStep:
     node: str
     operator: str
     metadata: Mapping[str, str]
+    is_native: bool = False
+    """Whether classic TensorRT has a layer or a plugin for the node."""
 
 
 class Driver:
@@ -100,7 +103,7 @@ class Driver:
                     continue
             if pairs := self._attempt(rule, node, op):
                 self._commit(node, op, pairs)
-                self.steps.append(RuleStep(rule, node.name, node.op, node.metadata))
+                self.steps.append(RuleStep(rule, node.name, node.op, node.metadata, is_native(node)))
                 return op.nodes
             if op.nodes:
                 op.discard()

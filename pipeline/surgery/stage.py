@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import tempfile
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ import onnx
 
 from .. import progress
 from ..checks.check import Check
+from ..checks.classic import first_error, portable_instead, with_classic
 from ..checks.references import load_references
 from ..checks.replay import ExportedGraph, Mismatch, Replay, replay
 from ..config.fix_section import FixSettings
@@ -20,6 +22,7 @@ from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
 from ..graph.builder import Context
 from ..graph.files import Document, read_model, write_graph
+from ..graph.onnx_files import remove_graph
 from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs
 from ..graph.weights import WeightReader
@@ -27,6 +30,7 @@ from .blockers import find_blockers
 from .driver import Driver, RuleStep, rule_fault
 from .graph_functions import apply_function
 from .narrowing import float64_refusal, float64_warnings
+from .native import CLASSIC_TARGET, is_native
 from .registry import all_rules
 from .rule import GraphFunction, Rule
 
@@ -46,6 +50,16 @@ class FixResult:
     check: Check
     fired: tuple[Firing, ...]
     warnings: tuple[Diagnostic, ...] = ()
+    native: tuple[str, ...] = ()
+    """The native operators in the graph for classic TensorRT, if that was written."""
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    steps: list[RuleStep]
+    native: tuple[str, ...]
+    """The operators that it has of classic TensorRT's own."""
+    operators: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -59,7 +73,7 @@ class Rewriter:
     """With those that are switched off."""
     folder: Path
 
-    def write(self, target: Path, max_steps: int | None = None) -> list[RuleStep]:
+    def write(self, target: Path, max_steps: int | None = None) -> Rewritten:
         """With `max_steps`, it stops there, or at the end of the function that gets there."""
         document, earlier = self._after_functions(max_steps)
         declare_inputs(document.graph, self.profile)
@@ -71,7 +85,9 @@ class Rewriter:
         if max_steps is None and (blockers := find_blockers(driver, off)):
             raise ConversionError(*blockers)
         write_graph(document, target)
-        return driver.steps
+        nodes = list(document.graph.walk())
+        native = tuple(sorted({node.op for node in nodes if is_native(node)}))
+        return Rewritten(driver.steps, native, Counter(node.op for node in nodes))
 
     def _after_functions(self, max_steps: int | None) -> tuple[Document, list[RuleStep]]:
         model, weights = onnx.load(self.source, load_external_data=False), WeightReader(self.source.parent)
@@ -86,28 +102,65 @@ class Rewriter:
 
 
 def fix_graph(
-    source: Path, target: Path, profile: Profile, settings: FixSettings, references: Path | None, folder: Path
+    source: Path,
+    target: Path,
+    profile: Profile,
+    settings: FixSettings,
+    references: Path | None,
+    folder: Path,
+    classic: Path | None = None,
 ) -> FixResult:
-    """Writes `target`. `folder` is where the user's own rules are looked for."""
+    """Writes `target`, and `classic` if classic TensorRT has a better graph. `folder` holds the user's own rules."""
     rewriter = Rewriter(source, profile, settings, all_rules(settings, folder), folder)
     progress.note("applying rules")
-    steps = rewriter.write(target)
+    portable = rewriter.write(target)
+    steps = portable.steps
+    check = _checked(rewriter, target, steps, references)
+    result = FixResult(check, _firings(steps), float64_warnings(steps) if references else ())
+    is_wanted = settings.target == "portable" and settings.native_operators and any(step.is_native for step in steps)
+    if classic is None or not is_wanted or check.status == "failed":
+        return result
+    try:
+        return _with_classic_graph(result, portable, rewriter, classic, references)
+    except ConversionError as error:
+        remove_graph(classic)
+        return replace(result, warnings=(*result.warnings, portable_instead("", error.diagnostics[0])))
+
+
+def _with_classic_graph(
+    result: FixResult, portable: Rewritten, rewriter: Rewriter, path: Path, references: Path | None
+) -> FixResult:
+    progress.note("applying rules for classic TensorRT")
+    rewriter = replace(rewriter, settings=rewriter.settings.model_copy(update={"target": CLASSIC_TARGET}))
+    classic = rewriter.write(path)
+    # A mask whose size was removed needs no NonZero, but is still spared the CumSum that stood in for one.
+    if not classic.native and classic.operators["CumSum"] >= portable.operators["CumSum"]:
+        remove_graph(path)
+        return result
+    check = _checked(rewriter, path, classic.steps, references)
+    if check.status == "failed":
+        raise ConversionError(first_error(check))
+    return replace(result, check=with_classic(result.check, check), native=classic.native)
+
+
+def _checked(rewriter: Rewriter, graph: Path, steps: list[RuleStep], references: Path | None) -> Check:
     if references is None:
-        return FixResult(Check("fix", "fp32", "not_run", "there are no reference outputs"), _firings(steps))
+        return Check("fix", "fp32", "not_run", "there are no reference outputs")
     # The graph is full of cycles, and ONNX Runtime is about to load the weights again.
     gc.collect()
     progress.note("comparing the fixed graph with the reference outputs")
-    exported = ExportedGraph(source, profile)
-    result = replay(target, load_references(references), exported=exported)
+    exported = ExportedGraph(rewriter.source, rewriter.profile)
+    result = replay(graph, load_references(references), exported=exported)
     check = _as_check(result)
     if result.mismatches:
-        check = replace(check, errors=(_blame(rewriter, steps, result, exported, target.parent),))
-    return FixResult(check, _firings(steps), float64_warnings(steps))
+        check = replace(check, errors=(_blame(rewriter, steps, result, exported, graph.parent),))
+    return check
 
 
-def check_fix(graph: Path, references: Path, exported: Path | None = None) -> Check:
+def check_fix(graph: Path, references: Path, exported: Path | None = None, classic: Path | None = None) -> Check:
     source = ExportedGraph(exported) if exported and exported.exists() else None
-    return _as_check(replay(graph, load_references(references), exported=source))
+    check = _as_check(replay(graph, load_references(references), exported=source))
+    return with_classic(check, check_fix(classic, references, exported)) if classic else check
 
 
 def _as_check(result: Replay) -> Check:

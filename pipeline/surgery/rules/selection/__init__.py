@@ -2,6 +2,7 @@
 
 from ...rule import Rule
 from .long_scatter import long_scatter
+from .native import counting_by_doubling, native_deform_conv, native_nms, native_roi_align, native_scatter
 from .nonzero import compress, nonzero
 from .padding import fixed_size
 from .roi_align import roi_align
@@ -13,6 +14,11 @@ from .unique import unique
 
 RULES: tuple[Rule, ...] = (
     fixed_size,
+    native_nms,
+    native_scatter,
+    native_roi_align,
+    native_deform_conv,
+    counting_by_doubling,
     nonzero,
     compress,
     unique,

@@ -76,6 +76,12 @@ def roi_align(node: Node, op: Builder) -> Replacement:
     return op.Transpose(pool(op, sampler, ratio), perm=[0, 3, 1, 2])
 
 
+def has_samples(op: Builder, node: Node) -> Value:
+    """[boxes, 1]: whether adaptive sampling takes any."""
+    height, width = (_axis(op, node, column, 1, 1).bin for column in (1, 0))
+    return op.And(op.Greater(height, 0.0), op.Greater(width, 0.0))
+
+
 def _axis(op: Builder, node: Node, column: int, bins: int, length: Size) -> _Axis:
     aligned = node.attrs.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
     boxes = op.Mul(op.cast(node.inputs[1], np.float32), float(node.attrs.get("spatial_scale", 1.0)))

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -17,6 +18,9 @@ DENSE_LIMIT = 1 << 20
 _REDUCE = {"add": "ReduceSum", "mul": "ReduceProd", "max": "ReduceMax", "min": "ReduceMin"}
 _LOOK_BACK = 6
 
+Combine = Callable[[Builder, Value, int, Value, Value, str], Value]
+"""Takes the data, how many of its axes a slot spans, each update's slot, the updates as rows, and the reduction."""
+
 
 @rule("ScatterElements", "ScatterND", only_if_rejected=True)
 def scatter_reduce(node: Node, op: Builder) -> Replacement:
@@ -31,23 +35,32 @@ def scatter_reduce(node: Node, op: Builder) -> Replacement:
     reduction = node.attrs.get("reduction", "none")
     if reduction == "none":
         return op.ScatterND(*node.inputs) if node.op == "ScatterND" and "reduction" in node.attrs else None
-    data, indices, updates = node.inputs
+    return scatter_by_rows(op, node, _combine)
+
+
+def scatter_by_rows(op: Builder, node: Node, combine: Combine) -> Value:
+    """Any scatter that reduces, as one of whole rows into a table."""
+    (data, indices, updates), reduction = node.inputs, node.attrs["reduction"]
     if data.dtype.kind == "b":
         data, updates = op.cast(data, np.int32), op.cast(updates, np.int32)
     if node.op == "ScatterND":
-        result = _by_coordinates(op, data, indices, updates, reduction)
+        result = _by_coordinates(op, data, indices, updates, reduction, combine)
     else:
-        result = _along_axis(op, data, indices, updates, node.attrs.get("axis", 0) % data.rank, reduction)
+        result = _along_axis(op, data, indices, updates, node.attrs.get("axis", 0) % data.rank, reduction, combine)
     return op.cast(result, node.inputs[0].dtype)
 
 
-def _by_coordinates(op: Builder, data: Value, indices: Value, updates: Value, reduction: str) -> Value:
+def _by_coordinates(
+    op: Builder, data: Value, indices: Value, updates: Value, reduction: str, combine: Combine
+) -> Value:
     depth = indexed_axes(indices)
     coordinates = [from_start(op, op.Gather(indices, axis, axis=-1), data.shape[axis]) for axis in range(depth)]
-    return _scatter_rows(op, data, coordinates, updates, reduction)
+    return _scatter_rows(op, data, coordinates, updates, reduction, combine)
 
 
-def _along_axis(op: Builder, data: Value, indices: Value, updates: Value, axis: int, reduction: str) -> Value:
+def _along_axis(
+    op: Builder, data: Value, indices: Value, updates: Value, axis: int, reduction: str, combine: Combine
+) -> Value:
     """Axes along which the index only repeats are channels: they move together, and are not sorted."""
     channels = [
         other
@@ -63,7 +76,8 @@ def _along_axis(op: Builder, data: Value, indices: Value, updates: Value, axis: 
         for place, other in enumerate(keyed)
     ]
     data, updates = (op.Transpose(x, perm=keyed + channels) for x in (data, updates))
-    return op.Transpose(_scatter_rows(op, data, coordinates, updates, reduction), perm=inverse(keyed + channels))
+    scattered = _scatter_rows(op, data, coordinates, updates, reduction, combine)
+    return op.Transpose(scattered, perm=inverse(keyed + channels))
 
 
 def _counting(op: Builder, like: Value, axis: int) -> Value:
@@ -82,13 +96,19 @@ def _repeats(x: Value, axis: int, depth: int = _LOOK_BACK) -> bool:
     return node is not None and depth > 0 and all(_repeats(source, axis, depth - 1) for source in node.inputs)
 
 
-def _scatter_rows(op: Builder, data: Value, coordinates: list[Value], updates: Value, reduction: str) -> Value:
+def _scatter_rows(
+    op: Builder, data: Value, coordinates: list[Value], updates: Value, reduction: str, combine: Combine
+) -> Value:
     depth = len(coordinates)
     strides = (product(data.shape[axis + 1 : depth]) for axis in range(depth))
     slots = flat(op, reduce(op.Add, map(op.Mul, coordinates, strides)))
-    count, channels = product(data.shape[:depth]), product(data.shape[depth:])
-    rows = op.reshape(updates, [slots.shape[0], channels])
-    small = op.bounds(count * slots.shape[0] * channels)[1] <= DENSE_LIMIT
+    rows = op.reshape(updates, [slots.shape[0], product(data.shape[depth:])])
+    return combine(op, data, depth, slots, rows, reduction)
+
+
+def _combine(op: Builder, data: Value, depth: int, slots: Value, rows: Value, reduction: str) -> Value:
+    count = product(data.shape[:depth])
+    small = op.bounds(count * product(rows.shape))[1] <= DENSE_LIMIT
     totals = (_dense_totals if small else _sorted_totals)(op, slots, rows, count, reduction)
     return op.call(COMBINING[reduction], data, op.reshape(totals, data.shape))
 

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 
+import numpy as np
+
 from .....graph.shapes import refresh
 from .....graph.shapes.layout import slice_runs
 from .....graph.sizes import Symbol, product
 from ....rule import Builder, Decline, Expr, Node, Replacement, Size, Value, rule
+from ...blocks import count_true, extended, positions
+from ..native import NATIVE_FORM
 from ..nonzero import true_first
 from ..sizes_from_data import takes_size_from_data
 from .handlers import HANDLERS
@@ -15,9 +19,10 @@ from .rows import Rows, is_atom
 
 _LARGEST_GUESS = 1 << 16
 """A bound past this that no tensor has as its size is likely to be a type's range, and far from the real count."""
+_PADDED = "padded"
 
 
-@rule("NonZero", "Slice", "Range", "Expand", "ConstantOfShape")
+@rule("NonZero", "NonMaxSuppression", "Slice", "Range", "Expand", "ConstantOfShape")
 def fixed_size(node: Node, op: Builder) -> Replacement:
     """Computes on all rows instead of the selected ones, where their number never reaches an output.
 
@@ -29,6 +34,9 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
         y[mask] = f(x[mask])  ->  f on all rows, and a scatter that drops the padding
     """
     result = node.outputs[0]
+    # Where NMS is spelled out, its NonZero comes here instead.
+    if node.op == "NonMaxSuppression" and (NATIVE_FORM not in node.marks or _PADDED in node.marks):
+        return None
     if not takes_size_from_data(node, op) or (count := _count_in(node)) is None:
         return None
     _refresh_users(result)
@@ -36,6 +44,10 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
     if node.op == "NonZero":
         padded, real = true_first(op, node.inputs[0])
         rows = Rows(op, HANDLERS, count, product(node.inputs[0].shape), real, {result: padded})
+    elif node.op == "NonMaxSuppression":
+        capacity = _capacity(node, op, count)
+        padded, real = _padded_selection(op, node, capacity)
+        rows = Rows(op, HANDLERS, count, capacity, real, {result: padded})
     else:
         rows = Rows(op, HANDLERS, count, _capacity(node, op, count), op.size(count), {})
     replaced: dict[Value, Value] = {}
@@ -43,6 +55,17 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
         outputs = zip(member.outputs, rows.rebuild(member), strict=True)
         replaced |= {old: new for old, new in outputs if old.users and not rows.is_padded(old)}
     return replaced
+
+
+def _padded_selection(op: Builder, node: Node, capacity: Size) -> tuple[Value, Value]:
+    """The rows that classic TensorRT's NMS selects, then zeros; and how many are real."""
+    selected = op.copy(node, node.inputs)[0]
+    op.nodes[-1].marks.add(_PADDED)
+    # The size of a Slice would still follow the count, for TensorRT. That of a gather is its indices'.
+    places = op.Expand(op.Unsqueeze(positions(op, capacity), [1]), [capacity, 3])
+    rows = op.GatherElements(extended(op, selected, 0, capacity, -1), places, axis=0)
+    real = op.cast(count_true(op, op.GreaterOrEqual(op.Gather(rows, 0, axis=1), 0)), np.int64)
+    return op.Max(rows, 0), op.assume(real, bounds=(0, capacity))
 
 
 def _count_in(node: Node) -> Expr | None:
