@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -139,7 +140,7 @@ class Job:
 def _without_folders(value: Any, folders: list[Path]) -> Any:
     if isinstance(value, str):
         for folder in folders:
-            value = value.replace(f"{folder}/", "")
+            value = value.replace(f"{folder}{os.sep}", "")
         return value
     if isinstance(value, (Check, Diagnostic, Outcome)):
         return replace(value, **{f.name: _without_folders(getattr(value, f.name), folders) for f in fields(value)})

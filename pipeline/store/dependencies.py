@@ -152,6 +152,8 @@ class Dependencies:
         in_download_cache = str(path).startswith(f"{home}{os.sep}.") and not path.is_relative_to(self._folder)
         if in_download_cache:
             return Path("~", path.relative_to(home)).as_posix()
+        if path.drive != self._folder.drive:  # on Windows, no relative path leads there
+            return path.as_posix()
         name = Path(os.path.relpath(path, self._folder)).as_posix()
         return f"./{name}" if name.startswith((_LINK, _VARIABLE)) else name
 

@@ -72,6 +72,12 @@ class _Runtime:
 
 
 @dataclass
+class _Placement:
+    dla: int
+    gpu: int
+
+
+@dataclass
 class _Build:
     runtime: _Runtime
     dtypes: dict[str, str]
@@ -79,6 +85,7 @@ class _Build:
     activation_bytes: int | None
     shape_inputs: tuple[str, ...] = ()
     graph: str = ""
+    placement: _Placement | None = None
 
 
 _DETAILS = {"export": _Export, "fix": _Fix, "precision": _Precision, "build": _Build}

@@ -2,7 +2,14 @@
 
 from ...rule import Rule
 from .long_scatter import long_scatter
-from .native import counting_by_doubling, native_deform_conv, native_nms, native_roi_align, native_scatter
+from .native import (
+    counting_by_doubling,
+    native_deform_conv,
+    native_nms,
+    native_nonzero,
+    native_roi_align,
+    native_scatter,
+)
 from .nonzero import compress, nonzero
 from .padding import fixed_size
 from .roi_align import roi_align
@@ -14,6 +21,7 @@ from .unique import unique
 
 RULES: tuple[Rule, ...] = (
     fixed_size,
+    native_nonzero,
     native_nms,
     native_scatter,
     native_roi_align,

@@ -30,6 +30,16 @@ def _marked(result: Value) -> Value:
     return result
 
 
+@rule("NonZero")
+def native_nonzero(node: Node, op: Builder) -> Replacement:
+    """Gives classic TensorRT's NonZero a mask in place of int64 values, which 10.3 does not list for it.
+
+    NonZero(x: int64)  ->  NonZero(Cast<bool>(x))
+    """
+    x = node.inputs[0]
+    return op.NonZero(op.cast(x, np.bool_)) if op.target == CLASSIC_TARGET and x.dtype == np.int64 else None
+
+
 @rule("NonMaxSuppression")
 def native_nms(node: Node, op: Builder) -> Replacement:
     """Keeps NMS for classic TensorRT's layer, and gives it each box's rank in place of its score.

@@ -31,6 +31,11 @@ def operands_of(result, operator, feed):
     return list(GraphRunner(model.SerializeToString()).run(feed).values())
 
 
+def test_nonzero_gets_no_int64():
+    result = classic("g (int64[n] x) => (int64[1,?] y) { y = NonZero (x) }", ranges={"x": (-1, 1)})
+    assert operands_of(result, "NonZero", {"x": np.int64([0, 1 << 32])})[0].tolist() == [False, True]
+
+
 def nms(classes=1, floor="", then="y = Identity (kept)", result="int64[?,3] y"):
     return f"""g (float[1,n,4] boxes, float[1,{classes},n] scores) => ({result})
         <int64[1] limit = {{7}}, float[1] iou = {{0.5}}, float[1] floor = {{-1.5}}, int64[1] zero = {{0}}> {{

@@ -97,5 +97,5 @@ def test_deform_conv_matches_torchvision_and_samples_a_row_at_a_time(seed):
     assert fixed(**case, build=seed == 5).ops["GridSample"] == kernel[0]
 
 
-def test_classic_tensorrt_keeps_its_deformable_convolution():
-    assert fixed(**deformable(1)[0], target="tensorrt").ops["DeformConv"] == 1
+def test_classic_tensorrt_does_not_get_a_deformable_convolution_whose_axes_differ():
+    assert not fixed(**deformable(1)[0], target="tensorrt").ops["DeformConv"]
