@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..checks.classic import first_error, portable_instead
 from ..config import Precision
-from ..engine import trt
+from ..engine import dla, trt
 from ..errors import ConversionError, Diagnostic, InputError
 from ..report.result import Command, Step
 from ..store.dependencies import UNKNOWN
@@ -24,6 +24,7 @@ from .verification import note_engine_check, require_run
 
 def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
     """Leaves the new files in staging and their records in `job.manifest`."""
+    dla.refuse_dynamic_sizes(job.config.profile, job.config.build)  # on the workstation too, not only at the build
     stages = list(stages_of(command, precisions, job.options.module))
     builds = [stage for stage in stages if isinstance(stage, Build)]
     if builds:
