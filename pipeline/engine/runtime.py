@@ -5,36 +5,37 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..config import Precision
-from ..config.build_section import BuildSettings
 from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError
-from ..graph.arrays import Array, Feed
+from ..graph.arrays import Array
 from ..store.manifest import Manifest, open_folder
 from ..store.structure import rebuild
 from . import arguments
-from .session import Session
-from .target import Runtime
+from .load_check import check_once
+from .session import Session, open_stored
 
 
-def load(folder: str | os.PathLike[str], precision: Precision | None = None) -> Engine:
+def load(folder: str | os.PathLike[str], precision: Precision | None = None, *, check: bool = True) -> Engine:
     """Load an output folder's engine onto the GPU. Name the precision if it holds several.
+
+    The first time on a GPU and release that the engine has no result for, one small reference is replayed, and an
+    engine that is wrong or hangs raises ConversionError. `check=False` skips that.
 
     An engine can run code of its own, as a library can: load only folders that you trust.
     """
-    manifest = open_folder(Path(folder))
-    return Engine(manifest, open_session(Path(folder), manifest, precision))
-
-
-def open_session(folder: Path, manifest: Manifest, precision: str | None, tuned: bool = False) -> Session:
-    stored = manifest.engine(folder, precision)
-    settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
-    return Session(folder / stored.file, Runtime.from_json(stored.runtime), manifest.profile, settings, folder, tuned)
+    path = Path(folder)
+    manifest = open_folder(path)
+    stored = manifest.engine(path, precision)
+    if check and (doubt := check_once(path, manifest, stored)):
+        warnings.warn(str(doubt), stacklevel=2)
+    return Engine(manifest, open_stored(path, manifest, stored))
 
 
 class Engine:
@@ -66,7 +67,7 @@ class Engine:
             if any(tensor.is_cuda for tensor in tensors):
                 outputs = _GpuTensors(self._session).run(sizes, given)
             else:
-                outputs = _run_arrays(self._session, sizes, {name: _to_array(value) for name, value in given.items()})
+                outputs = self._session.run(sizes, {name: _to_array(value) for name, value in given.items()})
                 outputs = {name: to_tensor(array) for name, array in outputs.items()} if tensors else outputs
         return rebuild(self._structure, outputs)
 
@@ -82,13 +83,6 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _run_arrays(session: Session, sizes: Sizes, feed: Feed) -> dict[str, Any]:
-    session.start(sizes, feed)
-    outputs = {name: session.download(name) for name in session.outputs}
-    session.synchronize()
-    return outputs
 
 
 class _GpuTensors:

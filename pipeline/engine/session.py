@@ -16,6 +16,7 @@ from ..config.build_section import BuildSettings
 from ..config.profile import Profile, Sizes
 from ..errors import MachineError
 from ..graph.arrays import Array, Feed
+from ..store.manifest import Manifest, StoredEngine
 from . import trt
 from .plan import failure, io_dtypes, open_engine
 from .profiles import Shape, all_profiles, holding
@@ -115,6 +116,12 @@ class Session:
         self.bind(sizes, {name: self.upload(name, feed[name]) for name in self.inputs}, self.buffer)
         self.enqueue()
 
+    def run(self, sizes: Sizes, feed: Feed) -> Feed:
+        self.start(sizes, feed)
+        outputs = {name: self.download(name) for name in self.outputs}
+        self.synchronize()
+        return outputs
+
     def output_shape(self, name: str) -> Shape:
         """After `enqueue`, which waits for the sizes that depend on the data."""
         return tuple(self._allocator.shapes.get(name) or self.context.get_tensor_shape(name))
@@ -128,6 +135,11 @@ class Session:
 
     def synchronize(self) -> None:
         self._cuda.stream_synchronize(self.stream)
+
+
+def open_stored(folder: Path, manifest: Manifest, stored: StoredEngine, tuned: bool = False) -> Session:
+    settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
+    return Session(folder / stored.file, Runtime.from_json(stored.runtime), manifest.profile, settings, folder, tuned)
 
 
 def _release(cuda: Any, stream: int, buffers: dict[str, tuple[int, int]]) -> None:

@@ -13,9 +13,9 @@ from ..checks.probes import random_feed
 from ..checks.references import load_references, typical
 from ..config.profile import CORNERS, Corner, Sizes, describe
 from ..engine.gpu import find_gpu, why_no_gpu
+from ..engine.load_check import check_once
 from ..engine.messages import NodeLines
-from ..engine.runtime import open_session
-from ..engine.session import Session
+from ..engine.session import Session, open_stored
 from ..engine.timing import Latency, as_cuda_graph, measure
 from ..errors import Diagnostic, InputError, MachineError
 from ..graph.arrays import Feed
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from ..config import Config
 
 _LINES_SHOWN = 12
+_LEAST_GAIN = 1.02
+"""Two runs of one engine can differ by as much."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,25 @@ class Timing:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """An engine beside what it would replace, by the medians of plain calls."""
+
+    precision: str
+    corner: Corner
+    peer: str
+    """`PyTorch` or `the fp16 engine`."""
+    speedup: float
+    faster: bool
+
+    def __str__(self) -> str:
+        if self.faster:
+            return f"the {self.precision} engine is {self.speedup:.2f} times as fast as {self.peer}"
+        return (
+            f"the {self.precision} engine is NO FASTER than {self.peer}: it takes {1 / self.speedup:.2f} times as long"
+        )
+
+
+@dataclass(frozen=True)
 class BenchResult:
     gpu: str
     runtime: str
@@ -53,6 +74,7 @@ class BenchResult:
     layers: dict[str, tuple[LineTime, ...]]
     """By precision, at opt."""
     warnings: tuple[Diagnostic, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
 
     def text(self) -> str:
         lines = [f"{self.runtime} on {self.gpu}; milliseconds on the GPU, without copies to and from it"]
@@ -61,10 +83,12 @@ class BenchResult:
             lines += ["", f"{corner}: {describe(timings[0].sizes)}"]
             lines.append(f"  {'':<26}{'p50':>10}{'p90':>10}{'p99':>10}{'calls/s':>10}")
             lines += [_row(timing) for timing in timings]
+            lines += [f"  {comparison}" for comparison in self.comparisons if comparison.corner == corner]
         for precision, times in self.layers.items():
             total = sum(time.milliseconds for time in times) or 1.0
             lines += ["", f"{precision} at opt, by source line (timing each kernel slows it)"]
             lines += [_line_row(time, total) for time in times[:_LINES_SHOWN]]
+        lines += [f"\nwarning: {warning}" for warning in self.warnings]
         return "\n".join(lines)
 
 
@@ -96,8 +120,11 @@ def bench(
     chosen = list(precisions or manifest.engine_precisions or [manifest.engine(folder).precision])
     workloads, by_line = _workloads(folder, manifest), {}
     timings: list[Timing] = []
+    doubts: list[Diagnostic | None] = []
     for precision in chosen:
-        session = open_session(folder, manifest, precision, tuned=True)
+        stored = manifest.engine(folder, precision)
+        doubts.append(check_once(folder, manifest, stored))
+        session = open_stored(folder, manifest, stored, tuned=True)
         for workload in workloads:
             progress.note(f"timing the {precision} engine at {describe(workload.sizes)}")
             timings += _time_engine(session, precision, workload, seconds)
@@ -109,12 +136,32 @@ def bench(
         session.close()
         del session
     peer, warnings = _time_pytorch(config, chosen, workloads, seconds)
-    return BenchResult(str(gpu), runtime, (*timings, *peer), by_line, warnings)
+    timings += peer
+    warnings = (*filter(None, doubts), *warnings)
+    return BenchResult(str(gpu), runtime, tuple(timings), by_line, warnings, tuple(compare(timings)))
+
+
+def compare(timings: Sequence[Timing]) -> Iterator[Comparison]:
+    """Each engine beside PyTorch, and an 8-bit one beside its fp16 twin, where those were timed."""
+    medians = {(timing.runner, timing.precision, timing.corner): timing.latency.p50_ms for timing in timings}
+    for (runner, precision, corner), median in medians.items():
+        peers = {"PyTorch": medians.get(("PyTorch", _in_pytorch(precision), corner))}
+        if precision in ("int8", "fp8"):
+            peers["the fp16 engine"] = medians.get(("engine", "fp16", corner))
+        for peer, theirs in peers.items():
+            if runner == "engine" and median and theirs:
+                yield Comparison(precision, corner, peer, theirs / median, theirs / median > _LEAST_GAIN)
+
+
+def _in_pytorch(precision: str) -> str:
+    """Eager PyTorch has no int8 or fp8 on the GPU: fp16 is what those engines would replace."""
+    return precision if precision in ("fp32", "bf16") else "fp16"
 
 
 def _workloads(folder: Path, manifest: Manifest) -> list[Workload]:
     """Real data is used where it fits, since a detector's time depends on what it finds."""
-    stored = typical(load_references(folder / manifest.references_file))
+    file = folder / manifest.references_file
+    stored = typical(load_references(file)) if file.is_file() else []
     stored.sort(key=lambda reference: reference.origin != "data")
     profile, workloads = manifest.profile, []
     for corner in CORNERS:
@@ -149,8 +196,7 @@ def _time_pytorch(
 
     try:
         peer = ModelOnGpu(config)
-        # Eager PyTorch has no int8 or fp8 on the GPU: fp16 is what those engines would replace.
-        for precision in dict.fromkeys(p if p in ("fp32", "bf16") else "fp16" for p in precisions):
+        for precision in dict.fromkeys(map(_in_pytorch, precisions)):
             for workload in workloads:
                 progress.note(f"timing PyTorch in {precision} at {describe(workload.sizes)}")
                 with peer.calling(workload.feed, precision) as work:

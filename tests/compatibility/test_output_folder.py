@@ -2,11 +2,13 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import release
 from support.command_line import Repo
+from support.planted_faults import Fault, environment
 
 pytestmark = pytest.mark.slow
 
@@ -122,3 +124,19 @@ def test_it_packages(old, target, precision, kind, plan, interface):
     old.run("package", target, kind, "--precision", precision, "--to", "package")
     assert (old.path / "package" / plan).read_bytes() == (old.out / f"model.{precision}.engine").read_bytes()
     assert all(name in (old.path / "package" / interface).read_text() for name in ("image", "scores", "label"))
+
+
+def test_its_engines_load_in_several_processes_at_once_unless_they_are_wrong(old):
+    script = f"""import pth2trt, sys
+try:
+    engines = [pth2trt.load("build/model", precision) for precision in {PRECISIONS[::-1]}]
+except pth2trt.ConversionError as error:
+    sys.exit(str(error))"""
+
+    def load(*faults, exits=0):
+        return old.run("-c", script, program=[sys.executable], env=environment(*faults), exits=exits).stderr
+
+    assert "int8.engine is wrong" in load(Fault("Conv"), exits=1)
+    with ThreadPoolExecutor(2) as pool:
+        assert not any("not been checked" in told for told in pool.map(lambda _: load(), range(2)))
+    assert len(list(old.path.glob("build/model/.pth2trt/passed/*"))) == len(PRECISIONS)

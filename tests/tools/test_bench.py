@@ -8,10 +8,11 @@ import pytest
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.engine.messages import NodeLines
 from pth2trt.pipeline.engine.timing import Latency
-from pth2trt.pipeline.errors import InputError, MachineError
-from pth2trt.pipeline.tools.bench import BenchResult, Timing, bench
+from pth2trt.pipeline.errors import ConversionError, InputError, MachineError
+from pth2trt.pipeline.tools.bench import BenchResult, Timing, bench, compare
 from pth2trt.pipeline.tools.layer_times import by_line
 from support.engines import POSITIVES, PRODUCTS, RELU, make_case
+from support.planted_faults import VARIABLE, Fault, environment
 
 PEER = """
 import torch
@@ -79,3 +80,36 @@ def test_each_distinct_corner_is_timed_plainly_and_as_a_cuda_graph(tmp_path, dev
 def test_an_engine_that_waits_for_its_own_sizes_is_timed_without_a_graph(tmp_path):
     result = bench(make_case(tmp_path, POSITIVES, n=(4, 50, 800)).output_folder(), seconds=0.05)
     assert [timing.runner for timing in result.timings] == ["engine"] * 3
+
+
+def test_it_says_plainly_which_engine_gains_nothing():
+    medians = {
+        ("engine", "fp16"): 2.0,
+        ("engine, CUDA graph", "fp16"): 0.1,
+        ("engine", "int8"): 2.5,
+        ("engine", "fp32"): 9.9,
+        ("PyTorch", "fp16"): 5.0,
+        ("PyTorch", "fp32"): 10.0,
+    }
+    timings = tuple(Timing(*key, "opt", {"n": 2}, Latency.of([median])) for key, median in medians.items())
+    result = BenchResult("L4", "TensorRT", timings, {}, comparisons=tuple(compare(timings)))
+    assert [line.strip() for line in result.text().splitlines()[-4:]] == [
+        "the fp16 engine is 2.50 times as fast as PyTorch",
+        "the int8 engine is 2.00 times as fast as PyTorch",
+        "the int8 engine is NO FASTER than the fp16 engine: it takes 1.25 times as long",
+        "the fp32 engine is NO FASTER than PyTorch: it takes 0.99 times as long",
+    ]
+    stated = {"precision": "int8", "corner": "opt", "peer": "the fp16 engine", "speedup": 0.8, "faster": False}
+    assert json.loads(json.dumps(asdict(result)))["comparisons"][2] == stated
+
+
+@pytest.mark.parametrize("device", ["simulated"], indirect=True)
+def test_a_wrong_engine_is_not_timed_and_an_unchecked_one_is_named(tmp_path, device, monkeypatch):
+    folder = make_case(tmp_path, RELU, n=(4, 4, 4)).output_folder()
+    monkeypatch.setenv(VARIABLE, environment(Fault("Relu"))[VARIABLE])
+    with pytest.raises(ConversionError, match="is wrong on simulated"):
+        bench(folder, seconds=0.01)
+    (folder / "net.references.npz").unlink()
+    result = bench(folder, seconds=0.01)
+    assert result.timings and "has not been checked" in result.warnings[0].message
+    assert "warning: " in result.text()
