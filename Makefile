@@ -45,11 +45,9 @@ test-torch: $(TORCH_VENV)/.installed  ## The canary and the corpus on PyTorch $(
 	$(TORCH_VENV)/bin/python -m pytest -n $(JOBS) --dist worksteal -k 'canary or ($(CASES))' \
 		tests/capture/evidence/test_canary.py tests/test_corpus.py
 
-test-gpu: setup  ## Run and time engines on this machine's GPU; fails if there is none
-	$(BIN)/pth2trt doctor
-	$(PYTEST) -m gpu --require-gpu -rP
-	$(BIN)/python benchmarks/gpu_engines.py
-	$(BIN)/python benchmarks/gpu_latency.py
+# It does not need `setup`, since a GPU's host may have no network.
+test-gpu:  ## Check and time engines on this machine's GPU; GPU_ARGS=--help lists the options
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_qualify.py $(GPU_ARGS)
 
 test-oldest: setup  ## The light install, on the oldest Python and the lowest versions that pyproject.toml allows
 	test -x .venv-oldest/bin/python || $(OLDEST_PYTHON) -m venv .venv-oldest

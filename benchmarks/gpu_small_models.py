@@ -1,4 +1,4 @@
-"""Two small models whose layers all have an 8-bit form."""
+"""Small models that each put one question to a GPU. The layers of the first two all have an 8-bit form."""
 
 import torch
 from torch import nn
@@ -11,6 +11,10 @@ def convolutions():
 
 def transformer():
     return nn.Sequential(*(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(2)))
+
+
+def log_softmax():
+    return nn.LogSoftmax(-1)
 
 
 def samples(shape):
