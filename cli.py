@@ -151,7 +151,7 @@ def export_or_fix(
 
 
 @app.command("verify", help="Check the files that are there. Makes nothing.")
-@app.command("build", help="Build an engine for each precision.")
+@app.command("build", help="Build an engine for each precision, and check and mend it where there is a GPU.")
 def build_or_verify(
     context: typer.Context,
     target: Built,

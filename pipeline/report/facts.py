@@ -9,7 +9,7 @@ from typing import Any
 
 from ..checks.check import Status
 from ..config import Precision
-from ..errors import Diagnostic, SourceLine, source_line_from
+from ..errors import Diagnostic, SourceLine, call_chain, source_line_from
 from ..store.manifest import StageKind, precisions_among, stage_name
 from .result import Result
 
@@ -37,6 +37,11 @@ class BuiltEngine:
     kernels: int | None
     activation_bytes: int | None
     runtime: str
+    graph: str
+    """Empty for the portable one."""
+    placement: dict[str, int] | None
+    """How many layers are on DLA, and how many on the GPU."""
+    cures: tuple[str, ...]
 
 
 def printable(text: str) -> str:
@@ -86,14 +91,26 @@ def fired_rules(result: Result) -> Iterator[FiredRule]:
         yield FiredRule(firing["rule"], firing["count"], tuple(lines.values()))
 
 
+def stand_ins(result: Result) -> list[tuple[str, str, str]]:
+    return [(each["name"], each["kind"], each["detail"]) for each in details(result, "export").get("stand_ins", ())]
+
+
 def built_engines(result: Result) -> Iterator[BuiltEngine]:
     for precision in precisions(result, "build"):
         built, file = details(result, "build", precision), f"{result.name}.{precision}.engine"
         if built and file in result.manifest["artifacts"]:
             size = result.manifest["artifacts"][file]["bytes"]
-            yield BuiltEngine(
-                precision, file, size, built["kernels"], built["activation_bytes"], built["runtime"]["summary"]
-            )
+            figures = size, built["kernels"], built["activation_bytes"]
+            cures = tuple(map(_cure_text, built.get("cures", ())))
+            graph = built["graph"] if built.get("graph", "").endswith(".tensorrt.onnx") else ""
+            runtime = built["runtime"]["summary"]
+            yield BuiltEngine(precision, file, *figures, runtime, graph, built.get("placement"), cures)
+
+
+def _cure_text(cure: dict[str, Any]) -> str:
+    line = f" at {call_chain(source_line_from(cure['source']))[-1]}" if cure["source"] else ""
+    added = "".join(f"; it adds the output {output['name']!r}" for output in cure["outputs"])
+    return f"mended{line} by {cure['description']}{added}"
 
 
 def plain_diagnostic(diagnostic: Diagnostic) -> str:

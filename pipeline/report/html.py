@@ -49,6 +49,7 @@ def render_html(result: Result) -> str:
         _section("Checks", _table(("check", "precision", "status", "measured"), checks)),
         _section("Warnings", *_diagnostics(result.warnings, "warning")),
         _section("Engines", *_engines(result)),
+        _section("Stand-ins", _table(("name", "kind", "detail"), facts.stand_ins(result))),
         _section("Rules that fired", _rules(result)),
         _section("Layers: error against fp32", *_layers(result)),
         _section("Inputs and outputs", *_tensors(result.manifest)),
@@ -90,6 +91,7 @@ def _engines(result: Result) -> Iterator[_Markup]:
     yield _table(("precision", "file", "size", "kernels after fusion", "activations"), rows)
     runtimes = "; ".join(dict.fromkeys(engine.runtime for engine in engines))
     yield _tag("p", f"For {runtimes}. A count of kernels is not a latency.")
+    yield from (_tag("p", f"{engine.file} is {cure}.") for engine in engines for cure in engine.cures)
 
 
 def _bar(share: float, label: str) -> _Markup:

@@ -41,8 +41,11 @@ def render_summary(result: Result, colour: bool = False) -> str:
     stages = [(s.stage.replace(".", " "), s.action, f"{s.seconds:.1f} s" if s.seconds else "") for s in result.steps]
     lowerings = [(name, "", "while exporting") for name in facts.details(result, "export").get("lowerings", ())]
     rules = [(rule.name, f"x{rule.count}", _some(rule.lines)) for rule in facts.fired_rules(result)]
+    if native := facts.details(result, "fix").get("native"):
+        rules.append(("kept for classic TensorRT", "", ", ".join(native)))
     checks = [(c.name, c.precision, facts.STATUS_WORDS[c.status], c.summary) for c in result.checks]
     lines += _section("stages", stages)
+    lines += _section("stand-ins", facts.stand_ins(result))
     lines += _section("rules", lowerings + rules)
     for check, line in zip((None, *result.checks), _section("checks", checks), strict=False):
         word = facts.STATUS_WORDS[check.status] if check else ""
@@ -64,8 +67,11 @@ def _engine_rows(result: Result) -> Iterator[tuple[str]]:
             figures.append(f"{engine.kernels} kernels after fusion")
         if engine.activation_bytes is not None:
             figures.append(f"{facts.size_text(engine.activation_bytes)} of activations")
+        if engine.placement:
+            figures.append(f"{engine.placement['dla']} layers on DLA and {engine.placement['gpu']} on the GPU")
         yield (f"{engine.file}: {', '.join(figures)}",)
-        yield (f"  for {engine.runtime}",)
+        yield (f"  for {engine.runtime}" + (f", from {engine.graph}" if engine.graph else ""),)
+        yield from ((f"  {cure}",) for cure in engine.cures)
 
 
 def _some(lines: Sequence[SourceLine]) -> str:

@@ -44,7 +44,7 @@ def fix(config: Target, model: object = None, **options: Unpack[Keywords]) -> Re
 
 
 def build(config: Target, model: object = None, **options: Unpack[Keywords]) -> Result:
-    """Export, fix, and build an engine for each precision. `config` may be an output folder."""
+    """Export, fix, build an engine for each precision, and check it on a GPU. `config` may be an output folder."""
     return _call("build", config, model, options)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +19,7 @@ from .job import LIVE_MODULE, Job
 from .outcome import Outcome, perform
 from .stage import Build, Export, Files, Stage, stages_of
 from .users_files import refuse_to_lose_files
-from .verification import note_engine_check, require_run
+from .verification import check_and_mend, require_run
 
 
 def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
@@ -45,11 +45,23 @@ def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
         else:
             _run(job, stage, key, stages[index + 1 :])
     for build in builds:
-        note_engine_check(job, build, run_it=command == "run")
+        _check_engine(job, build)
     if builds:
         job.stop_if_failed()
-    if command == "run":
         require_run(job)
+
+
+def _check_engine(job: Job, stage: Build) -> None:
+    """Where no cure mends an engine of classic TensorRT's own graph, the portable one may still make a right one."""
+    check_and_mend(job, stage)
+    check, portable = job.checks["engine", stage.precision], stage.graphs_taken(job.config, job.manifest)[-1]
+    if check.status != "failed" or stage.takes(job.manifest) == portable:
+        return
+    for file in stage.may_write(job.manifest):
+        (job.output.staging / file).unlink(missing_ok=True)
+    del job.checks["engine", stage.precision]
+    _make(job, stage, job.manifest.stages[stage.name].key, lambda: _build_portable(job, stage, first_error(check)))
+    check_and_mend(job, stage)
 
 
 def _is_current(job: Job, stage: Stage, record: Record, key: Key, folder: Path) -> bool:
@@ -108,9 +120,13 @@ def _run(job: Job, stage: Stage, key: Key, later: Sequence[Stage]) -> None:
     workers = [each.worker for each in (stage, *later) if not _is_live(each)]
     job.keep_only(*workers)  # the memory of a worker whose work is done is the next one's
     job.start(*workers)
+    _make(job, stage, key, lambda: _outcome_of(job, stage))
+
+
+def _make(job: Job, stage: Stage, key: Key, work: Callable[[], Outcome]) -> None:
     with job.step(stage, "made", stage.title):
         before = job.output.staged()
-        outcome = _outcome_of(job, stage)
+        outcome = work()
         made = [job.output.staging / file for file in sorted(job.output.staged() - before)]
         artifacts = {path.name: Artifact(job.output.digests.file(path), path.stat().st_size) for path in made}
         sources = job.dependencies.record(outcome.observed) if outcome.observed else {LIVE_MODULE: UNKNOWN}
@@ -158,8 +174,12 @@ def _build_from_best_graph(job: Job, stage: Build) -> Outcome:
         causes = list(error.diagnostics)
     job.keep_only()  # The builder may have died.
     (job.output.staging / stage.makes(job.manifest)).unlink(missing_ok=True)
-    outcome = _build(job, stage, others[0])
-    return replace(outcome, warnings=(job.portable(portable_instead(stage.precision, causes[0])), *outcome.warnings))
+    return _build_portable(job, stage, causes[0])
+
+
+def _build_portable(job: Job, stage: Build, cause: Diagnostic) -> Outcome:
+    outcome = _build(job, stage, stage.graphs_taken(job.config, job.manifest)[-1])
+    return replace(outcome, warnings=(job.portable(portable_instead(stage.precision, cause)), *outcome.warnings))
 
 
 def _build(job: Job, stage: Build, graph: str) -> Outcome:

@@ -100,9 +100,12 @@ class Stage(ABC):
     def writes(self, manifest: Manifest) -> list[str]:
         return [self.makes(manifest)]
 
+    def writes_at_times(self, manifest: Manifest) -> list[str]:
+        return list(filter(None, [self.may_make_classic(manifest)]))
+
     def may_write(self, manifest: Manifest) -> list[str]:
         """A large graph has its weights beside it."""
-        files = [file for file in (*self.writes(manifest), self.may_make_classic(manifest)) if file]
+        files = [*self.writes(manifest), *self.writes_at_times(manifest)]
         return files + [f"{file}.data" for file in files if file.endswith(".onnx")]
 
     def stored_files(self, manifest: Manifest, locate: Callable[[str], Path]) -> Files:
@@ -167,7 +170,7 @@ class Export(Stage):
             "data": _data_settings(config),
             "export": stated_values(config.export),
             "fix.disable": config.fix.disable,
-            "verify": stated_values(config.verify, leave_out={"tolerance"}),
+            "verify": stated_values(config.verify, leave_out={"tolerance", "timeout"}),
         }
 
     def writes(self, manifest: Manifest) -> list[str]:
@@ -281,6 +284,9 @@ class Build(Stage):
 
     def takes(self, manifest: Manifest) -> str:
         return manifest.built_from(self.precision)
+
+    def writes_at_times(self, manifest: Manifest) -> list[str]:
+        return list(manifest.mending_files(self.precision))
 
     def graphs_taken(self, config: Config, manifest: Manifest) -> list[str]:
         return manifest.graphs_for(self.precision, trt.choose_backend(config.build.backend))

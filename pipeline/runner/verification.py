@@ -13,6 +13,7 @@ from ..graph.cpu_trial import onnxruntime_failure
 from ..store.digests import file_digest, value_digest
 from ..store.manifest import Record
 from .job import Job
+from .mending import mend
 from .outcome import recheck
 from .stage import BUILDER, GRAPH_EDITOR, Build, Files, Fix, Stage, stages_in
 from .users_files import refuse_foreign_report
@@ -98,8 +99,7 @@ def _absence_or_staleness(job: Job, stage: Stage) -> Diagnostic | None:
 
 
 def _files_of(job: Job, stage: Stage) -> Files:
-    manifest = job.manifest
-    return Files(*map(job.output.locate, (stage.takes(manifest), stage.makes(manifest), manifest.references_file)))
+    return stage.stored_files(job.manifest, job.output.locate)
 
 
 def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
@@ -113,7 +113,9 @@ def _checks_of(job: Job, stage: Stage) -> Iterator[Check | None]:
         job.keep_only(*reusable)
         config = replace(job.config, build=job.config.build.model_copy(update={"backend": backends[stage.precision]}))
         yield job.call(stage, BUILDER, recheck, stage.check, config, _files_of(job, stage))
-        yield _check_engine(job, stage)
+        check = _check_engine(job, stage)
+        advice = f"`pth2trt build{stage.precision_flag}` on this machine finds the place, and mends it if it can"
+        yield replace(check, errors=tuple(replace(error, help=advice) for error in check.errors))
     elif isinstance(stage, Fix) and artifacts[stage.takes(manifest)] == artifacts[stage.makes(manifest)]:
         yield replace(job.checks["export", "fp32"], name="fix")
     else:
@@ -130,9 +132,14 @@ def _check_engine(job: Job, stage: Build) -> Check:
     assert check
     if check.status == "failed":
         job.keep_only()  # CUDA does not recover from a fault in a kernel.
+    return _with_conditions(job, stage, check)
+
+
+def _with_conditions(job: Job, stage: Build, check: Check) -> Check:
     if check.status != "passed":
         return check
-    return replace(check, figures={**check.figures, "conditions": _conditions(job)})
+    cures = [cure["description"] for cure in job.manifest.cures(stage.precision)]
+    return replace(check, figures={**check.figures, "conditions": _conditions(job), "cures": cures})
 
 
 def _conditions(job: Job) -> str:
@@ -140,18 +147,20 @@ def _conditions(job: Job) -> str:
     return value_digest([str(find_gpu()), job.config.verify.model_dump(mode="json", exclude={"timeout"})])[:16]
 
 
-def note_engine_check(job: Job, stage: Build, run_it: bool) -> None:
-    """The last step of `run`. After `build` it only says that the engine has not been run yet."""
+def check_and_mend(job: Job, stage: Build) -> None:
+    """The last step of `build` and `run`."""
     earlier = _recorded(job.manifest.stages[stage.name], "engine")
     if not find_gpu():
         _enter(job, stage, Check("engine", stage.precision, "not_run", f"no GPU: {why_no_gpu()}"))
     elif earlier and earlier.status == "passed" and earlier.figures.get("conditions") == _conditions(job):
         job.report(earlier)
-    elif run_it:
-        with job.step(stage, "checked", f"verify {stage.precision}"):
-            _enter(job, stage, _check_engine(job, stage))
     else:
-        _enter(job, stage, Check("engine", stage.precision, "not_run", "`pth2trt verify` runs it"))
+        with job.step(stage, "checked", f"verify {stage.precision}"):
+            check = _check_engine(job, stage)
+        if check.status == "failed":
+            with job.step(stage, "made", f"mend {stage.precision}"):
+                check = _with_conditions(job, stage, mend(job, stage, check))
+        _enter(job, stage, check)
 
 
 def require_run(job: Job) -> None:

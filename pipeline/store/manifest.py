@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -77,6 +77,16 @@ class StoredEngine:
     shape_inputs: list[str]
 
 
+class MendingFiles(NamedTuple):
+    graph: str
+    fault_graph: str
+    fault_tensors: str
+
+
+def _specs(stored: Iterable[dict[str, Any]]) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(each["name"], tuple(each["shape"]), each["dtype"]) for each in stored)
+
+
 def stage_name(kind: StageKind, precision: Precision | None = None) -> str:
     """As the manifest and the reports spell it."""
     return f"{kind}.{precision}" if precision else kind
@@ -121,6 +131,7 @@ class Manifest:
         """Every name that a command on this model may write."""
         made = {self.file_of(kind, precision) for kind in get_args(StageKind) for precision in PRECISIONS}
         made |= {self.classic_file_of(kind, precision) for kind in _WITH_CLASSIC for precision in PRECISIONS}
+        made |= {file for precision in PRECISIONS for file in self.mending_files(precision)}
         weights = {f"{file}.data" for file in made if file.endswith(".onnx")}
         return {self.file, self.report_file, self.references_file, *made, *weights}
 
@@ -138,8 +149,22 @@ class Manifest:
         return [classic, portable] if backend == "tensorrt" and classic in self.artifacts else [portable]
 
     def built_from(self, precision: Precision) -> str:
-        """The graph that the engine was built from. The first release had only one, and did not record it."""
+        """The typed graph of the engine, before any cure. The first release had only one, and did not record it."""
         return str(self.detail(stage_name("build", precision), "graph", self.file_of("precision", precision)))
+
+    def mending_files(self, precision: Precision) -> MendingFiles:
+        return MendingFiles(*(f"{self.name}.{precision}.{end}" for end in ("mended.onnx", "fault.onnx", "fault.npz")))
+
+    def cures(self, precision: Precision) -> list[dict[str, Any]]:
+        return list(self.detail(stage_name("build", precision), "cures", ()))
+
+    def graph_in_engine(self, precision: Precision) -> str:
+        """The very graph that TensorRT was given."""
+        return self.mending_files(precision).graph if self.cures(precision) else self.built_from(precision)
+
+    def added_outputs(self, precision: Precision) -> tuple[TensorSpec, ...]:
+        """Those that the engine has for a cure's sake."""
+        return _specs(output for cure in self.cures(precision) for output in cure["outputs"])
 
     @property
     def profile(self) -> Profile:
@@ -147,7 +172,7 @@ class Manifest:
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
-        return tuple(TensorSpec(o["name"], tuple(o["shape"]), o["dtype"]) for o in self.detail("export", "outputs", ()))
+        return _specs(self.detail("export", "outputs", ()))
 
     @property
     def structure(self) -> Any:
@@ -231,6 +256,7 @@ class Manifest:
             "exporter": self.detail("export", "exporter"),
             "evidence": self.detail("export", "evidence", {}),
             "lowerings": self.detail("export", "lowerings", []),
+            "stand_ins": self.detail("export", "stand_ins", []),
             "rules": self.detail("fix", "fired", []) if "fix" in current else [],
             "engines": engines,
             "artifacts": {f: asdict(a) | ({"stale": True} if f in stale else {}) for f, a in self.artifacts.items()},

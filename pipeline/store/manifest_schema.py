@@ -27,10 +27,18 @@ class _Output:
 
 
 @dataclass
+class _StandIn:
+    name: str
+    kind: str
+    detail: str
+
+
+@dataclass
 class _Export:
     outputs: list[_Output]
     structure: dict[str, Any]
     lowerings: tuple[str, ...] = ()
+    stand_ins: tuple[_StandIn, ...] = ()
 
 
 @dataclass
@@ -78,6 +86,13 @@ class _Placement:
 
 
 @dataclass
+class _Cure:
+    description: str
+    source: SourceLine | None
+    outputs: list[_Output]
+
+
+@dataclass
 class _Build:
     runtime: _Runtime
     dtypes: dict[str, str]
@@ -85,6 +100,7 @@ class _Build:
     activation_bytes: int | None
     shape_inputs: tuple[str, ...] = ()
     graph: str = ""
+    cures: tuple[_Cure, ...] = ()
     placement: _Placement | None = None
 
 

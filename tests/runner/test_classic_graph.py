@@ -8,10 +8,12 @@ import onnx
 import pytest
 
 import pth2trt
+from pth2trt.pipeline.engine import gpu
 from pth2trt.pipeline.errors import ConversionError, InputError
 from pth2trt.pipeline.graph.provenance import all_nodes
 from pth2trt.pipeline.store.manifest import Manifest, open_folder
 from support.command_line import Repo
+from support.planted_faults import Fault, environment
 
 NET = """\
 import torch
@@ -109,6 +111,28 @@ def test_the_engine_is_built_from_the_classic_graph_and_depends_on_it(masked, ch
         (masked.out / name).unlink()
     with pytest.raises(ConversionError, match=r"model\.fixed\.tensorrt\.onnx is missing"):
         pth2trt.build(masked.out)
+
+
+def test_a_classic_engine_that_no_cure_mends_gives_way_to_the_portable_one(
+    masked, choosing_as_classic, monkeypatch, tmp_path
+):
+    """A rule gives the classic graph alone an operator, which the stand-in for the GPU then gets wrong."""
+    (masked.path / "rules.py").write_text(
+        "from pth2trt import rule\n\n"
+        '@rule("Greater")\n'
+        "def by_sine(node, op):\n"
+        '    return op.Less(node.inputs[1], op.Sin(node.inputs[0])) if op.target == "tensorrt" else None\n'
+    )
+    masked.edit("model.yaml", "net.py:Net}", "net.py:Net, kwargs: {pooled: true}}\nfix: {rules: [rules.py:by_sine]}")
+    for name, value in environment(Fault("Sin"), graphs=tmp_path).items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(gpu, "_ask_driver", lambda: gpu.Gpu("simulated", "8.9", 1 << 30, "13.0"))
+    result = pth2trt.build(masked.path / "model.yaml")
+    (warning,) = (warning for warning in result.warnings if "portable graph" in warning.message)
+    assert warning.where.line == 10 and "Sin" in str(warning)
+    assert masked.manifest["engines"]["fp32"]["graph"] == "model.fp32.onnx"
+    assert masked.statuses()["engine", "fp32"] == "passed"
+    masked.assert_manifest_is_true()
 
 
 @pytest.mark.parametrize("setting", ["native_operators: false", "target: tensorrt-rtx"])

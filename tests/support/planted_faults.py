@@ -55,10 +55,14 @@ class Fault:
         ]
 
 
-def environment(*faults):
-    """The variables that give a command, and all that it starts, the stand-in with these faults."""
+def environment(*faults, graphs=""):
+    """The variables that give a command, and all that it starts, the stand-in with these faults.
+
+    With a folder for `graphs`, an engine is run as the very graph that it was built from, whatever lies beside it.
+    """
     folders = [str(Path(__file__).with_name("simulated_site")), *filter(None, [os.environ.get("PYTHONPATH")])]
-    return {"PYTHONPATH": os.pathsep.join(folders), VARIABLE: json.dumps([asdict(fault) for fault in faults])}
+    planted = json.dumps([asdict(fault) for fault in faults])
+    return {"PYTHONPATH": os.pathsep.join(folders), VARIABLE: planted, "SIMULATED_GPU_GRAPHS": str(graphs)}
 
 
 def planted_in(path):

@@ -22,6 +22,7 @@ from pth2trt.pipeline.engine import gpu, plan, trt
 from pth2trt.pipeline.engine.network import dtype_name, parse
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.graph.emulation import runnable_graph
+from pth2trt.pipeline.store.digests import file_digest
 from pth2trt.pipeline.store.output_folder import STATE
 from support.planted_faults import planted_in, with_wrong_values
 
@@ -42,7 +43,9 @@ def simulate(monkeypatch):
 
 
 def graph_of(engine):
-    """A new engine waits in staging, where the graph that it was built from need not be."""
+    """The one that it was built from, where that was noted. Else one beside it, or beside its staging folder."""
+    if folder := os.environ.get("SIMULATED_GPU_GRAPHS"):
+        return Path(folder, f"{file_digest(engine)}.onnx")
     graphs = [engine.with_suffix(".mended.onnx"), engine.with_suffix(".onnx")]
     if engine.parent.parent.name == STATE:
         graphs.append(engine.parents[2] / graphs[-1].name)

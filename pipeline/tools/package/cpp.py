@@ -94,10 +94,11 @@ def _comparisons(engine: Deliverable, outputs: dict[str, TensorSpec]) -> Iterato
     """Each output is held to the limit of the engine's own checks."""
     from ...checks.judge import OutputJudge
     from ...checks.tolerances import levels
+    from ...engine.judging import limits_of
 
     verify = VerifySettings.model_validate(engine.manifest.settings.get("verify", {}))
-    standard = "fp16" if engine.settings.tf32 and engine.precision == "fp32" else engine.precision
-    graph = engine.folder / engine.manifest.file_of("precision", engine.precision)
+    standard = limits_of(engine.precision, engine.settings)
+    graph = engine.folder / engine.manifest.built_from(engine.precision)
     unordered = OutputJudge.for_graph(graph, standard, verify).criteria.selected
     for field, spec in outputs.items():
         limits = levels(standard, verify, spec.name)

@@ -42,6 +42,11 @@ class Deliverable:
         """Inputs whose values become sizes."""
         return self.manifest.built(self.precision).shape_inputs
 
+    @property
+    def engine_outputs(self) -> tuple[TensorSpec, ...]:
+        """The model's, and any that a cure added."""
+        return (*self.outputs, *self.manifest.added_outputs(self.precision))
+
 
 @dataclass(frozen=True)
 class PackageFiles:

@@ -25,7 +25,7 @@ def _config_lines(engine: Deliverable) -> Iterator[str]:
     yield f"name: {quoted(engine.manifest.name)}"
     yield 'platform: "tensorrt_plan"'
     yield f"max_batch_size: {engine.manifest.dims[batch].max if batch else 0}"
-    for side, specs in (("input", engine.inputs), ("output", engine.outputs)):
+    for side, specs in (("input", engine.inputs), ("output", engine.engine_outputs)):
         for spec in specs:
             yield from (f"{side} {{", *_tensor_lines(spec, bool(batch), spec.name in engine.shape_inputs), "}")
     if engine.settings.profiles:
@@ -38,7 +38,7 @@ def _config_lines(engine: Deliverable) -> Iterator[str]:
 
 def _batch_dimension(engine: Deliverable) -> str | None:
     """Triton's batch is the first axis of every tensor and of nothing else, and takes every size from 1."""
-    shapes = [spec.shape for spec in engine.inputs + engine.outputs]
+    shapes = [spec.shape for spec in engine.inputs + engine.engine_outputs]
     first = {shape[0] if shape else None for shape in shapes}
     name = str(next(iter(first)))
     dim = engine.manifest.dims.get(name)

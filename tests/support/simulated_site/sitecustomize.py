@@ -3,7 +3,9 @@
 Each module is patched as it is imported, so that a process which runs no engine pays nothing.
 """
 
+import hashlib
 import importlib.machinery
+import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -28,7 +30,26 @@ def _run_engines(plan):
     plan.open_engine = on_the_stand_in
 
 
-_PATCHES = {"pth2trt.pipeline.engine.gpu": _find_a_gpu, "pth2trt.pipeline.engine.plan": _run_engines}
+def _keep_graphs(build):
+    """The real builder does the work. This only notes which graph each engine came from."""
+    serialized_engine = build.serialized_engine
+
+    def and_keep_its_graph(parsed, *arguments):
+        from pth2trt.pipeline.graph.onnx_files import copy_graph
+
+        plan = serialized_engine(parsed, *arguments)
+        if plan is not None and (folder := os.environ.get("SIMULATED_GPU_GRAPHS")):
+            copy_graph(parsed.graph, Path(folder, f"{hashlib.sha256(plan).hexdigest()}.onnx"))
+        return plan
+
+    build.serialized_engine = and_keep_its_graph
+
+
+_PATCHES = {
+    "pth2trt.pipeline.engine.gpu": _find_a_gpu,
+    "pth2trt.pipeline.engine.plan": _run_engines,
+    "pth2trt.pipeline.build": _keep_graphs,
+}
 
 
 class _Finder:
