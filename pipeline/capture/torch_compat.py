@@ -156,6 +156,16 @@ def is_overload(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 
 
+def python_operators(skipped_namespaces: tuple[str, ...]) -> list[Any]:
+    """The overloads whose CPU kernel is written in Python. One in C++ would read a traced tensor's memory."""
+    found = []
+    for namespace, name, key in sorted(entry.split("/") for entry in torch.library._impls):
+        if key in ("CPU", "CompositeExplicitAutograd") and namespace not in skipped_namespaces:
+            packet, _, overload = name.partition(".")
+            found.append(getattr(getattr(getattr(torch.ops, namespace), packet, None), overload or "default", None))
+    return [overload for overload in found if overload is not None]
+
+
 def schema_of(overload: Any) -> Any:
     return overload._schema
 

@@ -7,6 +7,7 @@ import re
 
 from ...config.profile import Profile
 from ...errors import Diagnostic, SourceLine
+from ..extensions.advice import help_for_extension, lines_to_write
 from ..tracing.obstacles import Obstacles
 from .source_lines import causes_of, frames_of, is_model_file, summary_of
 from .source_reading import failed_test
@@ -27,8 +28,11 @@ def help_for_raising(error: BaseException, profile: Profile) -> str:
     def says(pattern: str) -> bool:
         return re.search(pattern, text, re.IGNORECASE) is not None
 
+    if advice := help_for_extension(error):
+        return advice
     if says(r"cuda|nvidia|\bgpu|triton|'CPU' backend|\b(on|for) (the )?cpu"):
-        return "the model is exported on the CPU: remove a mere check for CUDA, or give this line a path in plain torch"
+        advice = "the model is exported on the CPU: remove a mere check for CUDA, or stand in with torch operators"
+        return advice + lines_to_write(error)
     if says(r"requires?[ _]grad"):
         return f"the model is run with gradients off, and an engine has no autograd: {_GRADIENTS}"
     if says(r"sparse"):
@@ -58,7 +62,8 @@ def help_for_tracing(error: BaseException) -> str:
     if "sparse" in text.lower():
         return _SPARSE
     if re.search(r"data pointer|data_ptr", text):
-        return "a compiled extension reads the tensor's memory here: compute the same with torch operators"
+        advice = "a compiled extension reads the tensor's memory here: compute the same with torch operators"
+        return advice + lines_to_write(error)
     if re.search(r"requires?[ _]grad|autograd", text):
         return f"an engine has no autograd: {_GRADIENTS}"
     return ""

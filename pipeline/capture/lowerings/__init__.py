@@ -2,6 +2,7 @@
 
 from . import numeric, selection, vision
 from .attention import ATTENTION
+from .library_operators import LIBRARY_OPERATORS
 from .padded_encoder import PADDED_ENCODER
 from .rare_arguments import RARE_ARGUMENTS
 from .squeeze import SQUEEZE
@@ -14,4 +15,5 @@ LOWERINGS = (
     *vision.LOWERINGS,
     *selection.LOWERINGS,
     *numeric.LOWERINGS,
+    LIBRARY_OPERATORS,
 )

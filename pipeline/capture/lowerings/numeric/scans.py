@@ -64,6 +64,16 @@ def running_extreme(x: Value, places: Value, axis: int, largest: bool) -> Sequen
     return _scan(combine, axis, x, places)
 
 
+@custom_operator("(Tensor decay, Tensor inflow, int axis) -> Tensor", lambda decay, x, axis: x.new_empty(x.shape))
+def linear_recurrence(decay: Value, inflow: Value, axis: int) -> Value:
+    """h[t] = decay[t] * h[t - 1] + inflow[t], from zero. Both have one shape."""
+
+    def combine(earlier_decay: Value, earlier: Value, own_decay: Value, own: Value) -> Sequence[Value]:
+        return earlier_decay * own_decay, earlier * own_decay + own
+
+    return _scan(combine, axis, decay, inflow)[1]
+
+
 def _widened(x: Tensor) -> Tensor:
     """At least 1-D, and of a type that every TensorRT does arithmetic in."""
     x = x if x.dim() else x.unsqueeze(0)
@@ -116,5 +126,5 @@ SCANS = Lowering(
         aten.cummin.default: lambda x, dim: _extreme(x, dim, largest=False),
         aten.cumsum.default: cumsum,
     },
-    translations=translations(running_product, running_log_sum, running_extreme),
+    translations=translations(running_product, running_log_sum, running_extreme, linear_recurrence),
 )
