@@ -52,8 +52,10 @@ class Criteria:
 def _is_class_scores(output: Value) -> bool:
     """Whether this is [batch, classes], straight from a layer."""
     value = output
-    while node := value.made_by(*RESHAPES, "Add", "Cast", "Softmax", "LogSoftmax", "Sigmoid"):
+    while node := value.made_by(*RESHAPES, "Add", "Sub", "Cast", "Softmax", "LogSoftmax", "Sigmoid"):
         varying = [operand for operand in node.inputs if is_floating(operand) and not operand.is_constant]
+        if node.op == "Sub" and (node.inputs[1].facts.shape or ())[-1:] == (1,):
+            varying = varying[:1]  # One number for each row, as in a LogSoftmax that is written out.
         if len(varying) != 1:
             return False
         value = varying[0]

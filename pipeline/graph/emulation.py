@@ -1,7 +1,7 @@
 """Rewrites a graph of 16-bit types so that ONNX Runtime runs it, and rounds as a GPU would.
 
 ONNX Runtime alone computes fp16 chains in fp32, which hides overflow, and it refuses bf16. So the graph is retyped to
-fp32, with a cast down and up after each 16-bit result.
+fp32, with a cast down and up after each 16-bit result, and after each step of an operator that TensorRT spells out.
 """
 
 from __future__ import annotations
@@ -12,8 +12,9 @@ from pathlib import Path
 from .builder import Builder
 from .files import write_graph
 from .floats import FP32, is_half
-from .ir import Body, DType, Node, Value
+from .ir import Body, Node, Value, remove_unused
 from .operators import EXACT
+from .parser_forms import rounded, spelled_out
 from .passes import insert_after, run_pass, set_type, shared_cast
 from .shapes.declared import read_declared
 from .walking import all_bodies, all_tensors
@@ -40,14 +41,19 @@ def emulate_half_types(graph: Body, fp32_io: bool = False) -> None:
         for value in list(filter(is_half, node.outputs)):
             half = value.dtype
             set_type(value, FP32)
-            if node.op not in EXACT or node.op == "Clip":
-                insert_after(value, partial(_rounded, op, half))
+            if steps := spelled_out(node, op, half):
+                _take_place(value, steps)
+            elif node.op not in EXACT or node.op == "Clip":
+                insert_after(value, partial(rounded, op, half))
 
     run_pass(graph, edit)
 
 
-def _rounded(op: Builder, half: DType, value: Value) -> Value:
-    return op.cast(op.cast(value, half), FP32)
+def _take_place(value: Value, result: Value) -> None:
+    """The tensor keeps its name and its readers, and its old producer goes."""
+    producer = value.producer
+    insert_after(value, lambda _: result)
+    remove_unused([producer])
 
 
 def runnable_graph(typed: Path, folder: Path, fp32_io: bool = False) -> Path:

@@ -5,7 +5,7 @@ import pytest
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.graph.emulation import runnable_graph
 from support.half_cases import CASES, emulator_against_torch
-from support.precisions import normal, save_graph
+from support.precisions import normal, save_graph, typed
 
 HALVES = pytest.mark.parametrize(("element", "dtype"), [(10, np.float16), (16, ml_dtypes.bfloat16)])
 
@@ -49,6 +49,53 @@ def test_the_rows_of_a_table_are_computed_with_like_any_tensor(tmp_path, element
     table = normal(5, 9).astype(dtype)
     expected = (table[[3, 0]] * table[[3, 0]]).astype(np.float32)
     np.testing.assert_array_equal(run(tmp_path, text, {"table": table}, i=np.array([3, 0])), expected)
+
+
+@pytest.mark.parametrize(
+    ("step", "x", "expected"),
+    [
+        ("LogSoftmax(x)", [0, -20], [0, -np.inf]),
+        ("ReduceLogSumExp(x)", [12, 0], [np.inf]),
+        ("ReduceL2(x)", [300, 400], [np.inf]),
+        ("ReduceL2(x)", [3, 4], [5]),
+        ("ReduceSumSquare(x)", [1e-4, 1e-4], [0]),
+        ("ReduceLogSum(x)", [60_000, 60_000], [np.inf]),
+        ("LpNormalization(x)", [300, 400], [0, 0]),
+        ("LpNormalization <p=1> (x)", [1, -3], [0.25, -0.75]),
+        ("Mean(x, x)", [1, 2], [0, 0]),
+        ("Sum(x, large, less)", [0.25, 8], [0, 8]),
+        ("HardSwish(x)", [-4, 4], [0, 4]),
+        ("Mish(x)", [0, 20], [0, 20]),
+        ("Softmax(x)", [0] * 70_000, [0] * 70_000),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_tensorrt_spells_out_rounds_at_each_step(tmp_path, step, x, expected):
+    text = f"g (float16[{len(x)}] x) => (float16[{len(expected)}] y) {{ y = {step} }}"
+    assert (
+        run(tmp_path, text, {"large": np.float16(4096), "less": np.float16(-4096)}, x=np.float16(x)).tolist()
+        == expected
+    )
+
+
+def test_a_batch_norm_is_folded_in_16_bits(tmp_path):
+    text = "g (float16[1,1,1] x) => (float16[1,1,1] y) { y = BatchNormalization(x, one, tenth, mean, one) }"
+    constants = {"one": np.float16([1]), "tenth": np.float16([0.1]), "mean": np.float16([1000])}
+    assert run(tmp_path, text, constants, x=np.float16([[[1000]]])).item() == 0
+
+
+def test_the_check_catches_a_log_softmax_in_fp16(tmp_path):
+    text = "g (float[3,32] x) => (float[3,40] y) { logits = MatMul(x, w) y = LogSoftmax(logits) }"
+    result = typed(tmp_path, "fp16", text, {"w": normal(32, 40, scale=3)}, calibration={"search": False})
+    assert result.check.status == "failed" and "LogSoftmax" in str(result.check.errors)
+
+
+def test_a_softmax_whose_sum_could_overflow_stays_in_fp32(tmp_path):
+    text = "g (float[1,16] x) => (float[1,70000] y) { logits = MatMul(x, w) y = Softmax(logits) }"
+    assert typed(tmp_path, "fp16", text, {"w": normal(16, 70_000, scale=1)}).precisions("logits", "y") == [
+        "fp16",
+        "fp32",
+    ]
 
 
 def test_quantisation_is_plain_rounding_and_clipping(tmp_path):

@@ -1,9 +1,12 @@
+import onnx
 import pytest
 
 from pth2trt.pipeline.errors import ConversionError
+from pth2trt.pipeline.graph.files import read_graph
 from pth2trt.pipeline.surgery import capabilities
+from pth2trt.pipeline.surgery.capabilities import operators
 from pth2trt.pipeline.surgery.rules import RULES
-from support.graphs import fixed
+from support.graphs import fixed, parse
 
 NO_RULES = [rule.name for rule in RULES]
 REJECTED_BY_RTX = {
@@ -41,3 +44,16 @@ def test_portable_is_what_every_backend_takes(graph, accepted_by):
     fixed(f"g {graph}", disable=NO_RULES, target=accepted_by)
     with pytest.raises(ConversionError, match="has no"):
         fixed(f"g {graph}", disable=NO_RULES)
+
+
+def test_an_operator_that_nobody_has_read_is_warned_of_at_its_line(tmp_path):
+    onnx.save(parse("g (float[4] x) => (float[4] y) { a = Relu(x) b = Novel(a) y = Novel(b) }"), tmp_path / "net.onnx")
+    graph = read_graph(tmp_path / "net.onnx").graph
+    assert capabilities.unread_operators(graph) == {"Novel"}
+    (warning,) = capabilities.unread_warnings(graph)
+    assert "Novel" in warning.message and warning.where.line == 2
+
+
+def test_every_row_names_operators_of_onnx():
+    names = {name for limit in capabilities.LIMITS for name in limit.operators.split()} - {"*"}
+    assert not {name for name in names | operators.READ if not onnx.defs.has(name)} - {"Swish", "TensorScatter"}

@@ -60,7 +60,7 @@ def _loop(node: Node, refresh: RefreshBody, _: bool) -> list[Facts]:
         if widened == carried:
             break
         carried = widened
-    trips = _trip_count(node, body, region)
+    trips = _trip_count(node, region)
     outer = symbols_in(size for facts in carried for size in facts.shape or () if size not in given_up)
     scans = [
         Facts(f.dtype, None if f.shape is None else (trips, *(_outside(size, outer, region) for size in f.shape)))
@@ -87,13 +87,19 @@ def _widened(before: Facts, after: Facts, given_up: set[Size], region: Prover) -
     return Facts(before.dtype, tuple(shape))
 
 
-def _trip_count(node: Node, body: Body, region: Prover) -> Size:
-    trips, condition, goes_on = node.input(0), node.input(1), body.outputs[0]
+def runs_every_trip(loop: Node) -> bool:
+    """Whether no condition can stop a Loop before its trip count."""
+    condition, body = loop.input(1), loop.attrs["body"]
+    goes_on = body.outputs[0]
+    return (condition is None or condition.ints == (1,)) and (goes_on.ints == (1,) or goes_on is body.inputs[1])
+
+
+def _trip_count(node: Node, region: Prover) -> Size:
+    trips = node.input(0)
     if trips is None or not trips.sizes:
         return region.unknown()
     count = region.maximum(trips.sizes[0], 0)
-    never_stops = (condition is None or condition.ints == (1,)) and (goes_on.ints == (1,) or goes_on is body.inputs[1])
-    return count if never_stops else region.unknown(0, count)
+    return count if runs_every_trip(node) else region.unknown(0, count)
 
 
 INFERENCES = {"If": _if, "Loop": _loop}

@@ -12,9 +12,10 @@ import numpy as np
 from ...graph.floats import BF16, in_fp32
 from ...graph.ir import Body, DType, Node, Value
 from ...graph.operators import COMPARISONS, HEAVY, MOVES, NORMS, QUANTIZERS, READERS, SELECTIONS, SUMS
+from ...graph.parser_forms import sum_can_overflow
 from ...graph.protos import schema_of
 from ...graph.walking import all_tensors, sources
-from ..int8.layers import is_scaled_gemm
+from ...surgery.capabilities import lacks_half_form
 from .poles import near_poles
 from .ranges import Peaks
 from .sentinels import Masks
@@ -25,11 +26,6 @@ UNSUPPORTED = "no 16-bit form"
 
 _ALWAYS_FP32 = {"Range", "EyeLike", "NonMaxSuppression", "CastLike", "Bernoulli", "Multinomial", "DFT", "STFT", "Det"}
 _ALWAYS_FP32 |= {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "OneHot"}
-_FP32_CONSTANTS = {"GRU", "RNN", "Celu", "IsInf", "Shrink", "LpPool"}
-"""The parser of TensorRT 10 builds these around fp32 constants, which a strongly typed network does not convert."""
-_NO_BF16 = {"HardSwish", "Mish", "Mean", "GlobalLpPool", "LpNormalization", "InstanceNormalization"}
-_NO_BF16 |= {"ConvTranspose", "DeformConv", "GridSample", "RoiAlign", "NonZero", "LSTM"}
-"""TensorRT-RTX 1.7 fails on these in bf16, or the parser of TensorRT 10 refuses them."""
 _POSITIONS = {"GridSample": [1], "RoiAlign": [1], "Resize": [1, 2], "Range": [0, 1, 2], "NonMaxSuppression": [0, 1]}
 _POSITIONS |= {"Floor": [0], "Ceil": [0], "Round": [0], "Mod": [0, 1], "AffineGrid": [0], "DeformConv": [2]}
 _FEATURES = HEAVY | NORMS | {"Softmax"}
@@ -48,6 +44,7 @@ def stays_fp32(graph: Body, half: DType, peaks: Peaks, masks: Masks) -> dict[str
         ((node, "mask") for node in _mask_builders(nodes, masked)),
         ((node, "size or coordinate arithmetic") for node in _coordinates(nodes, half, peaks)),
         ((node, "reduction") for node in _reductions(nodes)),
+        ((node, "reduction") for node in nodes if node.op == "Softmax" and sum_can_overflow(node, half)),
         ((node, "post-processing") for node in _post_processing(nodes)),
         ((node, "near a pole") for node in near_poles(nodes, half)),
     ]
@@ -100,19 +97,12 @@ def casts_uint8_with_bf16(node: Node, half: DType) -> bool:
 
 
 def _has_half_form(node: Node, half: DType) -> bool:
-    if node.domain or node.bodies or node.op in _ALWAYS_FP32 or _has_fp32_constants(node):
+    if node.domain or node.bodies or node.op in _ALWAYS_FP32:
         return False
-    if (half == BF16 and node.op in _NO_BF16) or casts_uint8_with_bf16(node, half):
+    if lacks_half_form(node, half) or casts_uint8_with_bf16(node, half):
         return False
     known = all(value.facts.dtype is not None for value in (*node.inputs, *node.outputs) if value.name)
     return known and half_slots(node.op, node.body.opset, half) is not None
-
-
-def _has_fp32_constants(node: Node) -> bool:
-    if node.op == "LSTM":
-        lengths, hidden, cell = map(node.input, (4, 5, 6))
-        return lengths is not None or hidden is None or cell is None
-    return is_scaled_gemm(node) or node.op in _FP32_CONSTANTS
 
 
 def _is_quantised(node: Node) -> bool:

@@ -159,4 +159,5 @@ def test_other_arithmetic_does_not(tail):
 )
 def test_zero_padding_moves_into_the_convolution(pad, left):
     constants = {"w": weights(2, 4, 3), "p": [0, 0, 1, 0, 0, 2], "cropping": [0, 0, -1, 0, 0, 2]}
-    assert simplified(f"a = {pad} y = Conv<pads=[1,0]>(a, w)", constants=constants).ops["Pad"] == left
+    ops = simplified(f"a = {pad} y = Conv<pads=[1,0]>(a, w)", constants=constants).ops
+    assert ops["Pad"] + ops["Slice"] == left

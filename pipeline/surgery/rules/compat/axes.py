@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...capabilities import REDUCTIONS
-from ...rule import Builder, Node, Replacement, rule
+from ....graph.shapes.layout import pad_amounts
+from ...capabilities import REDUCTIONS, rejection
+from ...capabilities.axes import pads_by_negative_constant
+from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
 
 _INT64_MIN = np.iinfo(np.int64).min
 
@@ -79,19 +81,51 @@ def pad_axes(node: Node, op: Builder) -> Replacement:
 
 @rule("Pad")
 def crop_before_padding(node: Node, op: Builder) -> Replacement:
-    """Does the cropping of a reflecting, edge or wrapping Pad in a step of its own.
+    """Does the cropping of a Pad with a Slice.
 
-    ONNX Runtime crops and then pads what is left. TensorRT makes one slice of both, and reads the uncropped tensor.
+    TensorRT 10.3 rejects a negative constant in a Pad. And where a Pad reflects, repeats or wraps, ONNX Runtime
+    crops and then pads what is left, while TensorRT makes one slice of both, and reads the uncropped tensor.
 
-        Pad<mode="wrap">(x, [-1, 2])   →   Pad<mode="wrap">(Pad(x, [-1, 0]), [0, 2])
+        Pad<mode="wrap">(x, [-1, 2])   →   Pad<mode="wrap">(Slice(x, 1:), [0, 2])
     """
-    amounts, axes = node.inputs[1].sizes, node.input(3)
-    if node.attrs.get("mode", "constant") == "constant" or amounts is None or op.data_dependent(node.inputs[1]):
+    x, fills = node.inputs[0], node.attrs.get("mode", "constant") == "constant"
+    if fills and not (pads_by_negative_constant(node) and rejection(node, op.target)):
         return None
-    if all(op.at_most(0, amount) for amount in amounts):
+    if node.inputs[1].sizes is None or op.data_dependent(node.inputs[1]):
         return None
-    cropped = op.Pad(node.inputs[0], [op.minimum(amount, 0) for amount in amounts], None, axes)
-    return op.Pad(cropped, [op.maximum(amount, 0) for amount in amounts], None, axes, **node.attrs)
+    amounts = pad_amounts(node)
+    if all(op.at_most(0, amount) for pair in amounts for amount in pair):
+        return None
+    crops = [(op.maximum(-before, 0), op.maximum(-after, 0)) for before, after in amounts]
+    added = [op.maximum(pair[side], 0) for side in (0, 1) for pair in amounts]
+    if fills and not all(op.at_most(sum(crop), length) for crop, length in zip(crops, x.shape, strict=True)):
+        # A crop that passes the far end takes some of the padding there.
+        return _cropped(op, op.Pad(x, added, node.input(2)), crops)
+    return op.Pad(_cropped(op, x, crops), added, node.input(2), **node.attrs)
+
+
+def _cropped(op: Builder, x: Value, crops: list[tuple[Size, Size]]) -> Value:
+    for axis, (before, after) in enumerate(crops):
+        if after == 0:
+            x = x if before == 0 else op.slice(x, axis, before)
+        else:
+            x = op.slice(x, axis, before, -after if isinstance(after, int) else x.shape[axis] - after)
+    return x
+
+
+@rule("Squeeze", only_if_rejected=True)
+def state_squeezed_axes(node: Node, op: Builder) -> Replacement:
+    """Names the axes of a Squeeze of a dynamic shape, which classic TensorRT does not work out.
+
+    Squeeze(x: [n, 1])   →   Squeeze(x, [1])
+    """
+    x = node.inputs[0]
+    if node.input(1) is not None:
+        return None
+    ones = [axis for axis, size in enumerate(x.shape) if op.equal(size, 1)]
+    if any(op.bounds(size)[0] <= 1 for axis, size in enumerate(x.shape) if axis not in ones):
+        raise Decline("its result has fewer axes at some sizes than at others", "name the axis: `squeeze(dim)`")
+    return op.Squeeze(x, ones) if ones else x
 
 
 @rule("EyeLike", only_if_rejected=True)

@@ -12,20 +12,25 @@ from onnx import AttributeProto, helper, numpy_helper
 from ....graph.protos import node_proto, onnx_type, schema_of
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 
-_SINCE_10_3 = ("Attention", "GroupNormalization", "RMSNormalization", "RotaryEmbedding", "Swish")
+_EXPANDED = ("CenterCropPad", "DynamicQuantizeLinear", "GroupNormalization")
+_OPSET_OF_10_3 = 20
 
 
-@rule(*_SINCE_10_3, "CenterCropPad", "DynamicQuantizeLinear", "LayerNormalization", only_if_rejected=True)
+@rule("*", only_if_rejected=True)
 def expand_definition(node: Node, op: Builder) -> Replacement:
     """Replaces an operator that the target lacks by its definition in the ONNX standard.
 
-    TensorRT 10.3 predates Attention, RMSNormalization, RotaryEmbedding, Swish and the GroupNormalization of opset 21.
+    TensorRT 10.3 predates all that came after opset 20, such as Attention, RMSNormalization, RotaryEmbedding and Swish.
     No TensorRT has CenterCropPad, DynamicQuantizeLinear, or the statistics of LayerNormalization.
 
         Swish(x)   →   Mul(x, Sigmoid(alpha × x))
     """
-    if node.op == "LayerNormalization":
+    if node.domain or not onnx.defs.has(node.op):
+        return None
+    if node.op == "LayerNormalization" and len(node.outputs) > 1:
         return _with_statistics(node, op)
+    if node.op not in _EXPANDED and schema_of(node.op, _OPSET_OF_10_3):
+        return None
     function, given = _definition(node, op.opset)
     values = {name: node.input(index) for index, name in enumerate(function.input)}
     for step in function.node:
@@ -56,6 +61,8 @@ def _definition(node: Node, opset: int) -> tuple[onnx.FunctionProto, dict[str, A
     schema: Any = schema_of(node.op, opset)
     if schema is None:
         raise Decline(f"opset {opset} does not define it")
+    if not (schema.has_function or schema.has_context_dependent_function):
+        raise Decline("ONNX does not define it by other operators")
     proto = node_proto(node)
     proto.output[:] = [name if value.name else "" for name, value in zip(proto.output, node.outputs, strict=True)]
     given = {name: formal.default_value for name, formal in schema.attributes.items() if formal.default_value.type}

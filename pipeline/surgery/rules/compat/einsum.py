@@ -80,3 +80,20 @@ def _aligned(op: Builder, x: Value, labels: Labels, order: Labels) -> Value:
         x = op.Transpose(x, perm=[labels.index(label) for label in order if label in labels])
     absent = [axis for axis, label in enumerate(order) if label not in labels]
     return op.Unsqueeze(x, absent) if absent else x
+
+
+@rule("Einsum", only_if_rejected=True)
+def pairwise_einsum(node: Node, op: Builder) -> Replacement:
+    """Contracts the first two operands of a long Einsum by themselves.
+
+    The parser of classic TensorRT sums nothing before the last operand, and so can need more than eight axes.
+
+        Einsum<"abcde,efghi,ij->abcdfghj">(x, y, z)   →   Einsum(Einsum<"abcde,efghi->abcdfghi">(x, y), z)
+    """
+    terms, result = _parse(node)
+    if len(terms) < 3 or "." in node.attrs["equation"]:
+        return None
+    first, second, *rest, output = ("".join(map(str, labels)) for labels in (*terms, result))
+    kept = "".join(letter for letter in dict.fromkeys(first + second) if letter in "".join([*rest, output]))
+    pair = op.Einsum(*node.inputs[:2], equation=f"{first},{second}->{kept}")
+    return op.Einsum(pair, *node.inputs[2:], equation=f"{','.join([kept, *rest])}->{output}")

@@ -11,12 +11,13 @@ def if_to_where(node: Node, op: Builder) -> Replacement:
     """Runs both branches of an If and chooses between their results, where that is safe.
 
     On a GPU, TensorRT-RTX 1.4 gave wrong values through an If at the largest size of a dynamic shape, with no error.
-    Where costs the other branch's time: `fix.target: tensorrt` keeps the If.
+    Users report the same of TensorRT 11.1 and 11.2, before a Transpose and a Resize. Where costs the other branch's
+    time: `fix.disable: [if-to-where]` keeps the If.
 
         If(c, A(x), B(x))  ->  Where(c, A(x), B(x))
     """
     branches = [node.attrs["then_branch"], node.attrs["else_branch"]]
-    if op.target == "tensorrt" or any(_may_fail(inner) for branch in branches for inner in branch.walk()):
+    if any(_may_fail(inner) for branch in branches for inner in branch.walk()):
         return None
     pairs = list(zip(*(branch.outputs for branch in branches), strict=True))
     if not all(op.same_shape(first.shape, second.shape) for first, second in pairs):

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...capabilities import is_narrow
+from ....graph.floats import FP32, is_half
+from ...capabilities import halves, is_narrow
 from ...rule import Builder, Node, Replacement, Value, rule
 from .retyping import run_retyped
+
+_OF_BOOLEANS = ("ReduceMax", "ReduceMin", "DepthToSpace", "SpaceToDepth")
+_OF_FLOATS = ("ReduceL2", "ReduceLogSum")
 
 
 @rule("Pow", only_if_rejected=True)
@@ -64,12 +68,12 @@ def integer_matmul(node: Node, op: Builder) -> Replacement:
     return op.ReduceSum(op.Mul(op.Unsqueeze(first, [-1]), rows), [-2], keepdims=0)
 
 
-@rule("Relu", "ReduceMax", "ReduceMin", "BatchNormalization", only_if_rejected=True)
+@rule("Relu", "BatchNormalization", *_OF_BOOLEANS, *_OF_FLOATS, only_if_rejected=True)
 def operand_types(node: Node, op: Builder) -> Replacement:
     """Moves a few operators to types that TensorRT takes.
 
-    A maximum or minimum of booleans is taken in int32, Relu of integers becomes Max, and a BatchNormalization whose
-    statistics differ in type from its input, which 10.3 rejects, runs in float32.
+    Booleans are reduced and shuffled in int32, and Relu of integers becomes Max. A norm of integers runs in float32,
+    and so does a BatchNormalization whose statistics differ in type from its input, which 10.3 rejects.
 
         ReduceMax(x: bool)   →   Cast<bool>(ReduceMax(Cast<int32>(x)))
     """
@@ -79,4 +83,20 @@ def operand_types(node: Node, op: Builder) -> Replacement:
     if node.op == "BatchNormalization":
         mixed = len({value.dtype for value in node.inputs}) > 1
         return run_retyped(node, op, lambda value: np.dtype(np.float32)) if mixed else None
+    if node.op in _OF_FLOATS:
+        is_whole = x.dtype.kind in "iu"
+        return run_retyped(node, op, lambda value: FP32 if value is x else None) if is_whole else None
     return run_retyped(node, op, lambda value: np.dtype(np.int32) if value is x else None) if x.dtype == bool else None
+
+
+@rule(*sorted({name for limit in halves.LIMITS for name in limit.operators.split()}), only_if_rejected=True)
+def widen_half(node: Node, op: Builder) -> Replacement:
+    """Runs in float32 the operators that TensorRT rejects or miscomputes in 16 bits.
+
+    This is for a model that is in half precision already: pth2trt's own 16-bit graphs leave these in float32.
+
+        Mean(a: float16, b: float16)   →   Cast<float16>(Mean(Cast<float>(a), Cast<float>(b)))
+    """
+    if not any(node.op in limit.operators.split() and limit.applies(node) for limit in halves.LIMITS):
+        return None
+    return run_retyped(node, op, lambda value: FP32 if is_half(value) else None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ....graph.spatial import patches
+from ...capabilities.vision import MAX_CONVOLVED_AXES, implies_padding, pads_after_bias
 from ...rule import Builder, Decline, Node, Replacement, rule
 from .operands import as_length, as_value, emitter, windows_of
 
@@ -32,12 +33,12 @@ def dynamic_kernel(node: Node, op: Builder) -> Replacement:
     """Writes a convolution whose kernel has a dynamic shape as a matrix product.
 
     TensorRT takes weights that are computed, but must know their shape. Correlating with a template of any size, or
-    with one filter for each object, becomes a product with the input's patches.
+    with one filter for each object, becomes a product with the input's patches. So does one along four axes.
 
         Conv(x, w)   →   MatMul(Reshape(w), unfold(x))
     """
     x, weight, g = node.inputs[0], node.inputs[1], emitter(op)
-    if all(isinstance(size, int) for size in weight.shape):
+    if all(isinstance(size, int) for size in weight.shape) and x.rank <= 2 + MAX_CONVOLVED_AXES:
         return None
     bias, windows = node.input(2), windows_of(node, op, g, weight.shape[2:])
     operands = g.term(x), g.term(weight), None if bias is None else g.term(bias), node.attrs.get("group", 1)
@@ -67,3 +68,37 @@ def dilated_deconvolution(node: Node, op: Builder) -> Replacement:
         weight = op.Gather(op.Pad(weight, [0, 1], None, [axis]), sources, axis=axis)
     attributes = node.attrs | {"dilations": None, "kernel_shape": weight.shape[2:]}
     return op.ConvTranspose(node.inputs[0], weight, node.input(2), **attributes)
+
+
+@rule("ConvTranspose", only_if_rejected=True)
+def deconvolution_padding(node: Node, op: Builder) -> Replacement:
+    """States the padding of a ConvTranspose, and adds a computed bias after it.
+
+    The parser splits the padding that `output_shape` implies the other way round, and ignores that attribute and
+    `output_padding` beside `auto_pad`. It leaves a computed bias out of the rows that `output_padding` appends.
+
+        ConvTranspose<output_shape=[12]>(x)   →   ConvTranspose<pads=[1, 0]>(x)
+    """
+    x, weight = node.inputs[:2]
+    axes = x.rank - 2
+    if not implies_padding(node):
+        if not pads_after_bias(node):
+            return None
+        return op.Add(op.copy(node, [x, weight])[0], op.Unsqueeze(node.inputs[2], list(range(1, axes + 1))))
+    strides, dilations = (node.attrs.get(name, [1] * axes) for name in ("strides", "dilations"))
+    extras, automatic = list(node.attrs.get("output_padding", [0] * axes)), node.attrs.get("auto_pad", "NOTSET")
+    before, after = [], []
+    for axis, (length, kernel) in enumerate(zip(x.shape[2:], weight.shape[2:], strict=True)):
+        whole = strides[axis] * (length - 1) + extras[axis] + (kernel - 1) * dilations[axis] + 1
+        if "output_shape" in node.attrs:
+            total = whole - node.attrs["output_shape"][axis - axes]
+        else:
+            total = 0 if automatic == "VALID" else whole - length * strides[axis]
+        if not isinstance(total, int):
+            raise Decline("its padding changes with the input's size", "give the padding explicitly")
+        if "output_shape" in node.attrs:
+            extras[axis] += max(-total, 0)
+        total = max(total, 0)
+        before.append(total // 2 if automatic == "SAME_UPPER" else total - total // 2)
+        after.append(total - before[-1])
+    return op.copy(node, node.inputs, pads=before + after, output_padding=extras, auto_pad=None, output_shape=None)

@@ -9,6 +9,7 @@ import numpy as np
 
 from ....graph.spatial import resampling
 from ....graph.spatial.emitter import Emitter, Length, Term
+from ...capabilities.vision import lists_some_sizes
 from ...rule import Builder, Decline, Node, Replacement, Size, Value, rule
 from .operands import as_length, as_value, emitter
 
@@ -21,6 +22,21 @@ class _Axis:
     size: Length
     scale: Term
     """Outputs for each input, in float32. It is not `size / length` where a scale was given and the size rounded."""
+
+
+@rule("Resize", only_if_rejected=True)
+def resize_sizes(node: Node, op: Builder) -> Replacement:
+    """Gives a Resize of a dynamic shape the size of every axis. The parser would take -1 for those that are not listed.
+
+    Resize<axes=[2, 3]>(x: [n, 3, h, w], sizes=[8, 8])   →   Resize(x, sizes=[n, 3, 8, 8])
+    """
+    if not lists_some_sizes(node) or node.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return None
+    x = node.inputs[0]
+    sizes: list[Size | Value] = list(x.shape)
+    for position, axis in enumerate(_listed_axes(node)):
+        sizes[axis] = op.slice(node.inputs[3], 0, position, position + 1)
+    return op.Resize(x, None, None, sizes, **node.attrs | {"axes": None})
 
 
 @rule("Resize", only_if_rejected=True)

@@ -16,7 +16,7 @@ N = {"n": (1, 3, 6)}
 def test_one_dimensional_softmax_and_argmax(step):
     kind = "int64" if "Arg" in step else "float"
     assert fixed(f"g (float[n] x) => ({kind}[] y) {{ y = {step} (x) }}", N, build=True).fired["vector-as-row"]
-    assert not fixed(f"g (float[n,2] x) => ({kind}[] y) {{ y = {step} (x) }}", N).fired
+    assert not fixed(f"g (float[n,2] x) => ({kind}[] y) {{ y = {step} (x) }}", N).fired["vector-as-row"]
 
 
 def test_a_reduction_of_a_scalar():

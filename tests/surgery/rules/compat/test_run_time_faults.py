@@ -25,11 +25,10 @@ def test_an_if_becomes_a_choice_between_results(graph):
 @pytest.mark.parametrize(
     ("graph", "target"),
     [
-        (branching("a = Tanh(x)"), "tensorrt"),
         (branching("a = Gather(x, i)"), "portable"),
-        (branching("a = Concat <axis = 0> (x, x)", output="float[?]"), "portable"),
+        (branching("a = Concat <axis = 0> (x, x)", output="float[?]"), "tensorrt-rtx"),
     ],
-    ids=["classic", "an index", "another shape"],
+    ids=["an index", "another shape"],
 )
 def test_an_if_that_may_be_needed_stays(graph, target):
     assert fixed(graph, DIMS, target=target).ops["If"] == 1

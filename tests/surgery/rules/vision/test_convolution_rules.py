@@ -57,7 +57,9 @@ def test_a_kernel_of_dynamic_shape(seed):
 
 
 def test_a_computed_kernel_of_fixed_shape_stays_a_convolution():
-    assert not fixed("g (float[n,4,h,w] x, float[6,4,3,3] k) => (float[] y) { y = Conv(x, k) }", DIMS).fired
+    assert not fixed("g (float[n,4,h,w] x, float[6,4,3,3] k) => (float[] y) { y = Conv(x, k) }", DIMS).fired[
+        "dynamic-kernel"
+    ]
 
 
 @pytest.mark.parametrize(("target", "fires"), [("portable", 1), ("tensorrt", 0)])
