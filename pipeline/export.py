@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from .store.structure import Structure
 if TYPE_CHECKING:
     from .capture.evidence.probing import ProbeSet
     from .capture.exporters.captured import Captured
+    from .capture.extensions.substitutes import StandIn, Substitutes
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ExportResult:
     evidence: dict[str, Any]
     lowerings: tuple[str, ...]
     warnings: tuple[Diagnostic, ...]
+    stand_ins: tuple[StandIn, ...] = ()
 
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
@@ -40,7 +42,7 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
 
     with tempfile.TemporaryDirectory(dir=graph.parent, prefix=".variants-") as scratch:
         try:
-            captured, probes, structure, loading_warnings = _capture(config, graph, Path(scratch), module)
+            captured, probes, structure = _capture(config, graph, Path(scratch), module)
         except ConversionError as error:
             _keep_wrong_graph(error, graph)
             raise
@@ -62,27 +64,31 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         captured.exporter,
         evidence,
         captured.lowerings,
-        (*loading_warnings, *range_warnings(config, probes.data), *captured.warnings),
+        (*range_warnings(config, probes.data), *captured.warnings),
+        captured.stand_ins,
     )
 
 
-def _capture(
-    config: Config, graph: Path, scratch: Path, module: Any
-) -> tuple[Captured, ProbeSet, Structure, tuple[Diagnostic, ...]]:
-    warnings: tuple[Diagnostic, ...] = ()
-    if module is None:
-        note("loading the model")
-        from .capture.loading import load_model
-
-        loaded = load_model(config)
-        module, warnings = loaded.model, loaded.warnings
-    if isinstance(module, Path):
-        from .capture.exporters.onnx_source import capture_onnx
-
-        return (*capture_onnx(module, config, graph, scratch), warnings)
+def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Captured, ProbeSet, Structure]:
     from .capture.exporters.modules import capture_module
+    from .capture.exporters.onnx_source import capture_onnx
+    from .capture.extensions.substitutes import with_substitutes
+    from .capture.loading import LoadedModel, load_model
 
-    return (*capture_module(module, config, graph, scratch), warnings)
+    def capture(substitutes: Substitutes) -> tuple[Captured, ProbeSet, Structure]:
+        if live is None:
+            note("loading the model")
+        loaded = load_model(config) if live is None else LoadedModel(live)
+        substitutes.adopt(loaded.model)
+        if isinstance(loaded.model, Path):
+            captured, probes, structure = capture_onnx(loaded.model, config, graph, scratch)
+        else:
+            captured, probes, structure = capture_module(loaded.model, config, graph, scratch)
+        stand_ins = substitutes.account()
+        warnings = (*loaded.warnings, *substitutes.warnings, *captured.warnings)
+        return replace(captured, warnings=warnings, stand_ins=stand_ins), probes, structure
+
+    return with_substitutes(config, capture, may_reload=live is None)
 
 
 def _keep_wrong_graph(error: BaseException | None, graph: Path) -> None:

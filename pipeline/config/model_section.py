@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from .base import CodeName, PathText, Section, is_code_name
 
@@ -32,6 +32,19 @@ class ModelSettings(Section):
     """The method to convert."""
     call: dict[str, Any] = Field(default_factory=dict)
     """Constant keyword arguments of that method."""
+    stubs: tuple[str, ...] = ()
+    """Modules that import as empty, such as a CUDA extension that is not built."""
+    replace: dict[CodeName, CodeName] = Field(default_factory=dict)
+    """A function, class or method of the model's, as `package.module:NAME`, and the one to use in its place."""
+
+    @field_validator("stubs")
+    @classmethod
+    def _names_modules(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(name.strip() for name in names))
+        for name in names:
+            if name.endswith((".py", ".so", ".pyd")) or not all(part.isidentifier() for part in name.split(".")):
+                raise ValueError(f"has `{name}`: name a module as `import` does, in full, such as ops.fancy_cuda")
+        return names
 
     @model_validator(mode="before")
     @classmethod

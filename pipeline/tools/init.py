@@ -44,6 +44,7 @@ def write_config(
     Returns warnings about whatever had to be guessed.
     """
     from ..capture import survey  # PyTorch, which only the worker is to import
+    from ..capture.extensions.substitutes import with_substitutes
 
     if target.exists() and not force:
         raise InputError(Diagnostic(f"{target} already exists", help="pass --force to replace it, or -o another name"))
@@ -54,7 +55,7 @@ def write_config(
     given = dict(_shape(text, position) for position, text in enumerate(shapes))
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        warnings = _look_at_model(found, given)
+        warnings = with_substitutes(found.config(), lambda _: _look_at_model(found, given))
         target.write_text("\n".join(_lines(found, target.name)), encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {target}: {error.strerror}") from None

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import Diagnostic
 from ..evidence.candidate import Candidate
+from ..extensions.substitutes import StandIn
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,4 @@ class Captured:
     warnings: tuple[Diagnostic, ...] = ()
     rejected: tuple[Diagnostic, ...] = ()
     """Those of the warnings that tell of sizes at which the model itself raises."""
+    stand_ins: tuple[StandIn, ...] = ()

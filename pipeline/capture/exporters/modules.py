@@ -23,6 +23,7 @@ from ..evidence.probing import ProbeSet
 from ..evidence.weak_evidence import weak_evidence
 from ..lowering import Lowering
 from ..lowerings import LOWERINGS
+from ..lowerings.library_operators import with_library_operators
 from ..model.saved_program import SavedProgram
 from ..model.wrapped import WrappedModel
 from .attempts import Exporters
@@ -58,7 +59,7 @@ def _lowerings(config: Config) -> list[Lowering]:
         own.append(resolve(name, config.folder, where))
         if not isinstance(own[-1], Lowering):
             raise InputError(Diagnostic(f"{name} is a {type(own[-1]).__name__}, not a pth2trt.Lowering", where))
-    return [lowering for lowering in (*own, *LOWERINGS) if lowering.name not in config.fix.disable]
+    return with_library_operators([each for each in (*own, *LOWERINGS) if each.name not in config.fix.disable])
 
 
 @contextmanager

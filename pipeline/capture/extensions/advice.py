@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import itertools
 import linecache
-import os
 import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from types import FrameType
 
 from ...errors import InputError
@@ -17,6 +18,7 @@ from .kernel import NoStandIn
 
 _Function = ast.FunctionDef
 _COMPILED = re.compile(r"cuda|nvcc|ninja|\.so\b|\.pyd\b|\bDLL\b|undefined symbol|building extension", re.IGNORECASE)
+_LOADS = re.compile(r"(?<!torch\.)\bload(_inline|_library)?\(")
 _SHOWN = 6
 
 
@@ -37,11 +39,11 @@ def help_for_extension(error: BaseException) -> str:
     cause = causes_of(error)[-1]
     if isinstance(cause, NoStandIn):
         return f"compute it with torch operators instead{lines_to_write(error)}"
-    is_on_import = frame.f_code.co_name == "<module>"
     if module := _failed_import(cause):
-        users = _users_of_line(frame, line) if is_on_import else _enclosing(frame, line)
-    elif is_on_import and _COMPILED.search(str(cause)) and "load" in linecache.getline(frame.f_code.co_filename, line):
-        module, users = _module_name(frame), _users_of_line(frame, line)  # It compiles as it is imported.
+        users = _users_of_line(frame, line) if frame.f_code.co_name == "<module>" else _enclosing(frame, line)
+    elif _COMPILED.search(str(cause)) and (place := _compiling_on_import(error)):
+        frame, line = place
+        module, users = _module_name(frame), _users_of_line(frame, line)
     else:
         return ""
     return f"if it is a compiled extension, stand in for it with torch operators{_lines(frame, users, module)}"
@@ -53,9 +55,22 @@ def lines_to_write(error: BaseException) -> str:
     return _lines(place[0], _enclosing(*place)) if place else ""
 
 
-def _innermost(error: BaseException) -> tuple[FrameType, int] | None:
+def _places(error: BaseException) -> list[tuple[FrameType, int]]:
+    """The model's, innermost first."""
     places = (place for cause in causes_of(error)[::-1] for place in frames_of(cause))
-    return next((place for place in places if is_model_file(place[0].f_code.co_filename)), None)
+    return [(frame, line) for frame, line in places if is_model_file(frame.f_code.co_filename)]
+
+
+def _innermost(error: BaseException) -> tuple[FrameType, int] | None:
+    return next(iter(_places(error)), None)
+
+
+def _compiling_on_import(error: BaseException) -> tuple[FrameType, int] | None:
+    """Such as `ext = load("fused", sources)`."""
+    for frame, line in _places(error):
+        if frame.f_code.co_name == "<module>":
+            return (frame, line) if _LOADS.search(linecache.getline(frame.f_code.co_filename, line)) else None
+    return None
 
 
 def _failed_import(error: BaseException) -> str:
@@ -70,8 +85,8 @@ def _failed_import(error: BaseException) -> str:
 
 def _full_name(error: ImportError) -> str:
     """Of a binary that does not load, for which Python gives only the last part."""
-    specs = (frame.f_locals.get("spec") for frame, _ in frames_of(error))
-    return next((spec.name for spec in specs if spec and spec.origin == error.path), error.name or "")
+    packages = itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), Path(error.path or "").parents)
+    return ".".join([*reversed([folder.name for folder in packages]), (error.name or "").rpartition(".")[2]])
 
 
 def _lines(frame: FrameType, functions: Sequence[tuple[str, _Function]], stub: str = "") -> str:
@@ -92,7 +107,7 @@ def _parameters(function: _Function) -> str:
 def _module_name(frame: FrameType) -> str:
     """A file that cannot be imported by name goes by its own."""
     name, file = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
-    stem = os.path.basename(file).removesuffix(".py")
+    stem = Path(file).stem
     return name if stem in ("__init__", name.rpartition(".")[2]) or name == "__main__" else f"{stem}.py"
 
 

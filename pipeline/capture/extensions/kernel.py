@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 
 
@@ -43,17 +42,17 @@ class Kernel:
 @dataclass(frozen=True, eq=False)
 class Extension:
     modules: tuple[str, ...]
-    """Patterns of the modules that offer the kernels."""
+    """Those that offer the kernels. `*.name` is in any package."""
     kernels: Mapping[str, Kernel]
     package: str = ""
     """The package that is missing as a whole when the extension is not installed. Empty for one compiled module."""
     extras: Mapping[str, Any] = field(default_factory=dict)
     """What else the modules offer when they are missing."""
     has_common_name: bool = False
-    """Then a module is this extension only if the file that imports it names one of the kernels."""
+    """Then a missing module is this extension only if the file that imports it names one of the kernels."""
 
     def offers_kernels_in(self, module: str) -> bool:
-        return any(fnmatchcase(module, pattern) for pattern in self.modules)
+        return module in self.modules or f"*.{module.rpartition('.')[2]}" in self.modules
 
     def owns(self, module: str) -> bool:
         return module.partition(".")[0] == self.package or self.offers_kernels_in(module)

@@ -12,6 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .. import torch_compat
+from ..extensions.gpu_modes import ATTENTION_FUNCTIONS, with_any_kernel
 
 
 def _on_cpu(value: Any) -> Any:
@@ -31,6 +32,8 @@ class _CudaMeansCpu(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in ("cuda", "pin_memory") and args and isinstance(args[0], torch.Tensor):
             return args[0]
+        if name in ATTENTION_FUNCTIONS:
+            return with_any_kernel(func, args, kwargs)
         if "device" in kwargs:
             kwargs["device"] = _device_on_cpu(kwargs["device"])
         if "pin_memory" in kwargs:
