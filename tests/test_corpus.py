@@ -14,6 +14,8 @@ from torch.utils._pytree import tree_leaves
 from pth2trt.pipeline.checks.probes import probe_sizes
 from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.errors import ConversionError
+from pth2trt.pipeline.graph.files import read_graph
+from pth2trt.pipeline.surgery.capabilities import unread_operators
 from support.convert import convert, load_case
 
 CORPUS = Path(__file__).parent / "corpus"
@@ -62,6 +64,7 @@ def test_corpus_case(case):
         assert any(found.where and text in found.where.text for found in refusal.value.diagnostics)
         return
     result = convert(*load_case(case))
+    assert not unread_operators(read_graph(result.fixed_path).graph), "the capability table does not speak for these"
     if witness := defined.get("WITNESS"):
         result.assert_right_at(dict(zip(defined["INPUTS"], (x.numpy() for x in tree_leaves(witness())), strict=True)))
     result.assert_right_at(*probe_sizes(result.config.profile, seed=1234))

@@ -10,7 +10,7 @@ import pkgutil
 import re
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -57,6 +57,7 @@ PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
 """The attributes under which a module keeps each."""
 PARSE_TO = "_parse_to"
 """The function that reads the arguments of `Module.to`."""
+GRAD_AND_VALUE = "torch._functorch.eager_transforms:grad_and_value_impl"
 TENSOR_METHODS_MODULE = "torch._tensor"
 
 
@@ -343,6 +344,17 @@ def set_constant(traced: Any, values: torch.Tensor) -> None:
         traced.constant = values.clone()
 
 
+def set_item(traced: Any, value: int | torch.SymInt) -> None:
+    """What `item()` gives until the tensor is written to, also where an operator takes the tensor as a size."""
+    if is_traced(traced):
+        traced.item_memo = value
+
+
+def count_of_writes(tensor: torch.Tensor) -> int:
+    """To it, and to every view of its memory."""
+    return tensor._version
+
+
 def origin_of(traced: torch.Tensor) -> Any:
     """What the tracer knows of a tensor: its real values, or else the FX node that computes it, or None."""
     mode = _proxy_mode()
@@ -359,11 +371,19 @@ def symbolic_tracing() -> Iterator[None]:
         _with_settings(backed_size_oblivious=True),
         # The guards are tested against the profile afterwards. PyTorch's own solver would only reject or slow that.
         patch("torch.export._trace.produce_guards_and_solve_constraints", lambda *args, **kwargs: None),
+        # Its list of allowed operators lacks most functions of a size. Translation rejects what it cannot take.
+        patch("torch._export.verifier.Verifier._check_graph_module", lambda *args: None),
         _convolutions_of_any_size(),
         _keeping_lines_in("WrapWithAutocast"),
         _keeping_lines_in("WrapWithSetGradEnabled"),
     ):
         yield
+
+
+def retraced_with_autograd(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    """To keep an operator such as `linear` whole, PyTorch takes away its derivative. Here each is taken apart."""
+    with patch("torch.export.exported_program._override_composite_implicit_decomp", lambda *args: nullcontext()):
+        return program.run_decompositions({})
 
 
 def _keeping_lines_in(block: str) -> Any:

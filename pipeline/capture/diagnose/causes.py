@@ -13,7 +13,7 @@ from .source_lines import causes_of, frames_of, is_model_file, summary_of
 from .source_reading import failed_test
 
 _GRADIENTS = "write the derivative out with tensor operators"
-_SPARSE = "an engine has no sparse tensors: make it dense once, in __init__, or use indices with index_add"
+_SPARSE = "an engine has no sparse tensors: keep this one dense, or use its indices with index_add"
 _WEIGHT_WRITE = "compute the changed tensor and use that, as in F.conv2d(x, self.weight * self.mask)"
 _SIXTEEN_BITS = r"\b(Half|BFloat16|b?float16)\b"
 
@@ -34,7 +34,7 @@ def help_for_raising(error: BaseException, profile: Profile) -> str:
         advice = "the model is exported on the CPU: remove a mere check for CUDA, or stand in with torch operators"
         return advice + lines_to_write(error)
     if says(r"requires?[ _]grad"):
-        return f"the model is run with gradients off, and an engine has no autograd: {_GRADIENTS}"
+        return "a gradient is asked of a tensor that is detached, or that was computed under no_grad"
     if says(r"sparse"):
         return _SPARSE
     if says(_SIXTEEN_BITS) and types.isdisjoint({"float16", "bfloat16"}):
@@ -56,7 +56,7 @@ def help_for_tracing(error: BaseException) -> str:
     if re.search(r"unhashable.*Sym(Int|Float)", text):
         return "a dynamic size cannot be the key of a dict, a set or a cache: compute the value on each call"
     if uses_numpy and re.search(r"Sym(Int|Float)", text):
-        return "NumPy cannot take a dynamic size: use Python's operators or torch on it"
+        return "NumPy cannot take a dynamic size into an array: use torch, or NumPy's functions on each size alone"
     if uses_numpy:
         return "NumPy cannot be traced: write this with torch operators, or move it out of the model"
     if "sparse" in text.lower():
@@ -65,7 +65,7 @@ def help_for_tracing(error: BaseException) -> str:
         advice = "a compiled extension reads the tensor's memory here: compute the same with torch operators"
         return advice + lines_to_write(error)
     if re.search(r"requires?[ _]grad|autograd", text):
-        return f"an engine has no autograd: {_GRADIENTS}"
+        return f"take the gradient with torch.autograd.grad, or {_GRADIENTS}"
     return ""
 
 

@@ -9,6 +9,7 @@ from ...errors import ConversionError, Diagnostic
 from .. import torch_compat
 from ..branches.variant import Variant
 from ..lowering import Unsupported
+from ..lowerings.quantized_models import refusal_of_int8_layers
 from ..model.wrapped import OutputsChanged, WrappedModel
 from ..sizes.advice import narrower_dims
 from ..sizes.formula import all_of, negation
@@ -31,6 +32,8 @@ def untraceable(variant: Variant, wrapped: WrappedModel) -> ConversionError:
         return wrapped.refusal_for(error)
     if isinstance(error, Unsupported):
         return ConversionError(Diagnostic(error.reason, where, notes, error.help))
+    if quantized := refusal_of_int8_layers(wrapped.model, where):
+        return ExporterFault(quantized)
     if torch_compat.is_undecided_condition(error) or torch_compat.is_unknown_result(error):
         # The TorchScript tracer would freeze the answer of an operator that returns a Python value, with no warning.
         return (ConversionError if torch_compat.is_unknown_result(error) else ExporterFault)(

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ...graph.spatial.emitter import Emitter, Term
+from .. import torch_compat
 from ..lowering import Lowering, Unsupported
-from .both_exporters import Operand, cast, constant, for_both
+from .both_exporters import Operand, cast, constant, for_both, translation
+from .custom_operators import custom_operator, translations
 
 
 def attention(
@@ -60,6 +63,32 @@ def _with_heads_of(g: Emitter, query: Term, x: Term) -> Term:
     return g.Reshape(grouped, g.Concat(g.Shape(x, end=-3), [heads], g.Shape(x, start=-2), axis=0), allowzero=1)
 
 
+def _like_the_result(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any) -> torch.Tensor:
+    return query.new_empty(*query.shape[:-1], value.shape[-1])
+
+
+@custom_operator(
+    "(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0., bool is_causal=False, "
+    "float? scale=None, bool enable_gqa=False) -> Tensor",
+    _like_the_result,
+)
+def _attention_of_any_length(*arguments: Any) -> Any:
+    return translation(attention)(*arguments)
+
+
+def _taking_any_length(stock: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """PyTorch chooses a kernel while it traces, and cannot where a tensor's values decide a length."""
+
+    def attend(*args: Any, **kwargs: Any) -> torch.Tensor:
+        shapes = [x.shape for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor)]
+        chosen = _attention_of_any_length.overload if any(map(torch_compat.depends_on_values, shapes)) else stock
+        return chosen(*args, **kwargs)
+
+    return attend
+
+
+_FOR_BOTH = for_both({"scaled_dot_product_attention": attention})
+
 ATTENTION = Lowering(
     "attention",
     """`scaled_dot_product_attention`, with zeros for a query that has no key left.
@@ -68,5 +97,7 @@ ATTENTION = Lowering(
     boolean mask gives minus infinity, and NaN weights become zero. TensorRT-RTX takes that for part of its fused
     attention, whereas finding such rows from the mask costs a kernel in each layer.
     """,
-    **for_both({"scaled_dot_product_attention": attention}),
+    patches={"torch.nn.functional:scaled_dot_product_attention": _taking_any_length},
+    translations=_FOR_BOTH["translations"] | translations(_attention_of_any_length),
+    symbolics=_FOR_BOTH["symbolics"],
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,6 +57,8 @@ class WrappedModel:
         self.changed_by: dict[str, Feed | None] = {}
         """All that a call has written to, with the first input that did, until that is shown to be harmless."""
         self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
+        self._needs_gradients = False
+        """Whether the model takes gradients, and leaves it to its caller to switch them on."""
         self._all_paths: list[OutputPath] = []
         self._method_name = config.model.method
         method = getattr(model, self._method_name, None)
@@ -66,9 +69,12 @@ class WrappedModel:
         self._arguments = self._bind(method)
 
     def call_model(self, tensors: Sequence[torch.Tensor]) -> Any:
+        if self._needs_gradients:
+            tensors = [x.detach().requires_grad_() if x.is_floating_point() else x for x in tensors]
         args, kwargs = self._arguments.bind(tensors)
         entry = self.model if self._method_name == "forward" else getattr(self.model, self._method_name)
-        return enter_model(entry, args, kwargs)
+        with torch.enable_grad() if self._needs_gradients else contextlib.nullcontext():
+            return enter_model(entry, args, kwargs)
 
     def select(self, result: Any) -> list[torch.Tensor]:
         """The engine's outputs out of the model's result. A complex one gains a last axis of 2."""
@@ -79,7 +85,7 @@ class WrappedModel:
         if not tensors.keys() >= set(expected) or (not self.config.outputs and len(tensors) != len(expected)):
             now, before = (", ".join(dotted(p) or "one tensor" for p in paths) for paths in (tensors, expected))
             raise OutputsChanged(f"it returns ({now}) here, and ({before}) at other sizes or values")
-        chosen = [tensors[path] for path in self.outputs]
+        chosen = [t.detach() if t.requires_grad else t for t in (tensors[path] for path in self.outputs)]
         return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in chosen]
 
     def run(self, feed: Feed, keep_state: bool = False) -> Feed:
@@ -88,6 +94,9 @@ class WrappedModel:
             result = self._call_eagerly(feed)
         except (Exception, SystemExit) as error:
             self.state.restore()
+            if not self._needs_gradients and re.search(r"not require grad", str(error)):
+                self._needs_gradients = True
+                return self.run(feed, keep_state)
             where = self.sources.raised(error) if "TorchScript" not in str(error) else None
             raise ModelRaised(summary_of(error), where or self.sources.in_traceback(str(error))) from error
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -55,8 +56,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "round": _integer(np.rint),
     "lookup": lambda table, index: np.take(table, index, mode="clip"),
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos", "tan", "tanh")},
+    "sinh": np.sinh,
+    "cosh": np.cosh,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atan": np.arctan,
 }
 OPERATORS = frozenset({*_FOLDED, *_INFIX, *_FUNCTIONS})
+FACTOR_OF_LOG2 = {"log": math.log(2), "log10": math.log10(2)}
+"""PyTorch traces only `log2`, so these are traced as its multiples."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,18 @@ def size(expression: int | str) -> Formula:
 
 
 def apply(op: str, *args: Any) -> Formula:
-    return Formula(op, tuple(arg if isinstance(arg, Formula) else constant(arg) for arg in args))
+    formulas = tuple(arg if isinstance(arg, Formula) else constant(arg) for arg in args)
+    return (_as_logarithm(formulas) if op == "*" else None) or Formula(op, formulas)
+
+
+def _as_logarithm(factors: tuple[Formula, ...]) -> Formula | None:
+    """The product rounds otherwise than the function that it was traced for, which shows in `int(log10(1000))`."""
+    log2 = next((factor for factor in factors if factor.op == "log2"), None)
+    if log2 is None or len(factors) != 2:
+        return None
+    return next(
+        (Formula(name, log2.args) for name, value in FACTOR_OF_LOG2.items() if constant(value) in factors), None
+    )
 
 
 def all_of(conditions: Iterable[Formula]) -> Formula:

@@ -18,8 +18,9 @@ from ..sizes.formula import Formula, apply
 from ..sizes.integer_form import NoIntegerForm, integer_form
 from ..sizes.space import SizeSpace
 from ..tracing.guards import GuardLog, NotAFormula
+from ..tracing.symbolic_math import PRIMITIVES
 
-_UNARY = {"sqrt": "Sqrt", "sin": "Sin", "cos": "Cos", "tan": "Tan", "tanh": "Tanh"}
+_UNARY = {name: name.capitalize() for name in PRIMITIVES if name != "log2"}
 PYTHON_OPERATORS: dict[Any, str] = {
     operator.add: "+",
     operator.sub: "-",

@@ -32,7 +32,8 @@ _ADVICE = "compute it from other operators, or add a lowering for it under `expo
 class Translator:
     def __init__(self, lowerings: Sequence[Lowering], opset: int, sources: SourceFinder, space: SizeSpace) -> None:
         self._lowerings, self._opset, self._sources, self._space = tuple(lowerings), opset, sources, space
-        self._registry, self._stock_decompositions = _tables(self._lowerings, opset, "torchvision" in sys.modules)
+        libraries = ("torchvision" in sys.modules, hasattr(torch.ops.quantized_decomposed, "quantize_per_tensor"))
+        self._registry, self._stock_decompositions = _tables(self._lowerings, opset, libraries)
         self.narrowed: list[SourceLine | None] = []
         """The lines at which a lowering has put float32 in place of the model's float64."""
 
@@ -124,8 +125,8 @@ def _holds(node: torch.fx.Node, dtype: torch.dtype) -> bool:
 
 
 @functools.lru_cache(maxsize=4)
-def _tables(lowerings: tuple[Lowering, ...], opset: int, _has_torchvision: bool) -> tuple[Any, dict[Any, Any]]:
-    """PyTorch registers torchvision's operators only once it has been imported."""
+def _tables(lowerings: tuple[Lowering, ...], opset: int, _libraries: tuple[bool, ...]) -> tuple[Any, dict[Any, Any]]:
+    """PyTorch registers torchvision's operators, and those of quantisation, only once they have been imported."""
     registry = torch_compat.onnx_registry(opset)
     for translations in (size_arithmetic.translations(), *(lowering.translations for lowering in reversed(lowerings))):
         for target, function in translations.items():

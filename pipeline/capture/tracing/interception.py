@@ -20,8 +20,11 @@ from ..diagnose.source_reading import is_message, numbers_in
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
 from .handlers import Handlers
+from .known_integers import KnownIntegers
 from .obstacles import Obstacles
 from .patching import apply_patch
+from .symbolic_builtins import extremes_of_tensors
+from .symbolic_math import sizes_in_numpy
 
 MAX_DECISIONS = 200
 """Far above any straight-line model: only a loop that ends on a tensor's value gets here."""
@@ -53,6 +56,7 @@ class Interception(TorchFunctionMode):
             for function in lowering.calls:
                 self._by_function.setdefault(function, []).append(lowering)
         self._replacing: list[tuple[Lowering, Any]] = []
+        self._integers = KnownIntegers()
         self.used: set[str] = set()
         self.decisions: list[Decision] = []
         self.conditions: list[torch.Tensor] = []
@@ -68,6 +72,8 @@ class Interception(TorchFunctionMode):
             attention = _with_plain_flags(functional.scaled_dot_product_attention)
             stack.enter_context(patch.object(functional, "scaled_dot_product_attention", attention))
             stack.enter_context(torch_compat.noting_undecided_conditions(self.handlers.note_error))
+            stack.enter_context(extremes_of_tensors())
+            stack.enter_context(sizes_in_numpy())
             stack.enter_context(self)
             yield
 
@@ -75,6 +81,8 @@ class Interception(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        if (known := self._integers.read(func, args)) is not NotImplemented:
+            return known
         if func in _TRUTH_TESTS and torch_compat.constant_of(args[0]) is None and torch_compat.is_traced(args[0]):
             return self._decide(args[0].reshape(()).bool())
         if func in _COMPARISONS and any(map(torch_compat.is_traced, args[:2])):
@@ -85,16 +93,21 @@ class Interception(TorchFunctionMode):
             self.obstacles.note_call(func, args, self._sources)
         self._log.operator_depth += 1
         try:
-            for lowering in self._by_function.get(func, ()):
-                if (result := self._lower(lowering, func, args, kwargs)) is not NotImplemented:
-                    self.used.add(lowering.name)
-                    return result
-            return func(*args, **kwargs)
+            result = self._call(func, args, kwargs)
+            self._integers.note_call(func, args, kwargs, result)
+            return result
         except Exception as error:
             self.handlers.note_error(error, func)
             raise
         finally:
             self._log.operator_depth -= 1
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        for lowering in self._by_function.get(func, ()):
+            if (result := self._lower(lowering, func, args, kwargs)) is not NotImplemented:
+                self.used.add(lowering.name)
+                return result
+        return func(*args, **kwargs)
 
     def _lower(self, lowering: Lowering, func: Any, args: Any, kwargs: Any) -> Any:
         """What a replacement calls is lowered in turn, except by itself."""

@@ -6,11 +6,19 @@ import functools
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 from unittest.mock import patch
 
 from ..diagnose.source_lines import is_model_file
+
+
+@dataclass(frozen=True)
+class InPlace:
+    """A stand-in that takes over the function object itself, for one that models keep in partials and decorators."""
+
+    stand_in: Callable[..., Any]
 
 
 def apply_patch(stack: ExitStack, target: str, wrap: Callable[[Any], Any], on_call: Callable[[], None]) -> None:
@@ -25,6 +33,9 @@ def apply_patch(stack: ExitStack, target: str, wrap: Callable[[Any], Any], on_ca
     owner = functools.reduce(getattr, parents, sys.modules[module_name])
     original = getattr(owner, name)
     stand_in = wrap(original)
+    if isinstance(stand_in, InPlace):
+        _redirect(stack, original, _noticed(stand_in.stand_in, on_call))
+        return
     if isinstance(stand_in, FunctionType):
         stand_in = _noticed(stand_in, on_call)
     is_static = isinstance(vars(owner).get(name), staticmethod) and not isinstance(stand_in, staticmethod)
@@ -33,6 +44,15 @@ def apply_patch(stack: ExitStack, target: str, wrap: Callable[[Any], Any], on_ca
         for module in _model_modules(len(sys.modules)):
             for alias in [key for key, value in vars(module).items() if value is original]:
                 stack.enter_context(patch.object(module, alias, stand_in))
+
+
+def _redirect(stack: ExitStack, function: FunctionType, stand_in: Callable[..., Any]) -> None:
+    def relay(*args: Any, _stand_in: Callable[..., Any] = stand_in, **kwargs: Any) -> Any:
+        return _stand_in(*args, **kwargs)
+
+    for part in ("__code__", "__defaults__", "__kwdefaults__"):
+        stack.callback(setattr, function, part, getattr(function, part))
+        setattr(function, part, getattr(relay, part))
 
 
 def _noticed(function: Callable[..., Any], on_call: Callable[[], None]) -> Callable[..., Any]:

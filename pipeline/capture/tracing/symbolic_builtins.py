@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,10 +11,9 @@ from unittest.mock import patch
 
 import torch
 
-from .. import torch_compat
+from .symbolic_math import MATH, SYMBOLS
 
 Namespace = dict[str, Any]
-_SYMBOLS = (torch.SymInt, torch.SymFloat)
 
 
 class _NumberType(type):
@@ -28,7 +28,7 @@ class _NumberType(type):
             value = args[0].item() if isinstance(args[0], torch.Tensor) else args[0]
             if isinstance(value, torch.SymBool):
                 value = torch.sym_ite(value, 1, 0)
-            return cls.convert(value) if isinstance(value, _SYMBOLS) else cls.builtin(value)
+            return cls.convert(value) if isinstance(value, SYMBOLS) else cls.builtin(value)
         return cls.builtin(*args, **kwargs)
 
     def __instancecheck__(cls, value: Any) -> bool:
@@ -55,9 +55,8 @@ def _symbolic(name: str) -> Callable[..., Any]:
     plain = getattr(math, name)
 
     def function(*args: Any) -> Any:
-        if len(args) == 1 and isinstance(args[0], _SYMBOLS):
-            return torch_compat.apply_symbolic_math(name, torch.sym_float(args[0]))
-        return plain(*args)
+        numbers = [arg.item() if isinstance(arg, torch.Tensor) else arg for arg in args]
+        return MATH[name](*numbers) if any(isinstance(number, SYMBOLS) for number in numbers) else plain(*numbers)
 
     return function
 
@@ -67,8 +66,20 @@ _BUILTINS = {
     "float": _NumberType("float", (), {"builtin": float, "symbol": torch.SymFloat, "convert": torch.sym_float}),
     "len": _length,
 }
-_MATH = {name: _symbolic(name) for name in ("sqrt", "log2", "sin", "cos", "tan", "tanh")}
-_MATH["isqrt"] = lambda n, plain=math.isqrt: torch.sym_int(_MATH["sqrt"](n)) if isinstance(n, _SYMBOLS) else plain(n)
+_MATH = {name: _symbolic(name) for name in MATH if hasattr(math, name)}
+
+
+def _extreme(plain: Callable[..., Any], reduction: Callable[[torch.Tensor], Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        is_vector = len(args) == 1 and not kwargs and isinstance(args[0], torch.Tensor) and args[0].dim() == 1
+        return reduction(args[0]) if is_vector else plain(*args, **kwargs)
+
+    return extreme
+
+
+def extremes_of_tensors() -> Any:
+    """A context in which `max(lengths)` is one reduction, and not a loop with a branch for each element."""
+    return patch.multiple(builtins, max=_extreme(max, torch.max), min=_extreme(min, torch.min))
 
 
 @contextmanager

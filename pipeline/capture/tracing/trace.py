@@ -17,6 +17,7 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
 from ..loading import without_gpu
 from ..lowering import Lowering
+from ..lowerings.sparse import hiding_sparse_tensors
 from ..model.wrapped import WrappedModel
 from .guards import GuardLog
 from .interception import Decision, Interception
@@ -72,7 +73,12 @@ class Tracer:
         # Tracing reads no values, so these pages are never touched, however large the size.
         example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)
         try:
-            with torch.no_grad(), torch_compat.symbolic_tracing(), torch_compat.own_stack_traces(record_line):
+            with (
+                hiding_sparse_tensors(wrapped.model),
+                torch.no_grad(),
+                torch_compat.symbolic_tracing(),
+                torch_compat.own_stack_traces(record_line),
+            ):
                 entry = Entry(wrapped.model, forward)
                 trace.program = torch.export.export(entry, example, dynamic_shapes=_free_axes(profile), strict=False)
         except InputError:

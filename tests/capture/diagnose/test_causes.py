@@ -36,7 +36,7 @@ def relies_on_autocast(x):
 
 
 def differentiates(x):
-    return torch.autograd.grad(x.requires_grad_().square().sum(), x)[0]
+    return torch.autograd.grad(x.detach().square().sum(), x)[0]
 
 
 def wants_unit_values(x):
@@ -54,7 +54,7 @@ def wrong_width(x):
         (asserts_cuda, ROWS, "exported on the CPU"),
         (raises_off_the_gpu, ROWS, "exported on the CPU"),
         (relies_on_autocast, ROWS, "autocast is off"),
-        (differentiates, ROWS, "gradients off"),
+        (differentiates, ROWS, "detached"),
         (lambda x: x.masked_fill(x, 0), ROWS, "`dtype`"),
         (lambda x: F.embedding(x, torch.ones(9, 2)), ROWS, "`dtype`"),
         (lambda x: F.embedding(x, torch.ones(9, 2)), IDS, "`range`"),
@@ -78,17 +78,10 @@ def test_an_unknown_cause_gets_no_advice():
 class Layer(nn.Module):
     def __init__(self, step):
         super().__init__()
-        self.step, self.layer, self.edges = step, nn.Sequential(nn.Linear(4, 4), nn.SiLU()), torch.eye(4).to_sparse()
+        self.step, self.layer = step, nn.Sequential(nn.Linear(4, 4), nn.SiLU())
 
     def forward(self, x):
         return self.step(self, x)
-
-
-def forces(self, x):
-    with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        energy = self.layer(x).sum()
-        return -torch.autograd.grad(energy, x)[0]
 
 
 def masks_its_weight(self, x):
@@ -100,25 +93,14 @@ def masks_its_weight(self, x):
     ("function", "line", "advice"),
     [
         (lambda x: torch.from_numpy(np.sort(x.numpy())), "np.sort", "NumPy cannot be traced"),
-        (lambda x: x * np.log(x.shape[0]), "np.log", "NumPy cannot take a dynamic size"),
+        (lambda x: x * np.log([x.shape[0]])[0], "np.log", "NumPy cannot take a dynamic size"),
         (lambda x: x * {2: 1}.get(x.shape[0], 3), ".get(", "key of a dict"),
         (lambda x: torch.sparse.mm(x.to_sparse(), x.T), "to_sparse", "no sparse tensors"),
-        (Layer(lambda self, x: torch.sparse.mm(self.edges, x.T)), "self.edges", "no sparse tensors"),
-        (Layer(forces), "autograd.grad", "derivative"),
         (Layer(masks_its_weight), ".data *=", "self.weight * self.mask"),
         (lambda x: sum(x[x > 0].tolist()) + x, "tolist", "length of a selection"),
-        (lambda x: x + torch.as_tensor([x.shape[:1]]), "torch.as_tensor", "an operator here"),
+        (lambda x: x + torch.linspace(0, 9, x.shape[0], dtype=torch.long)[:, None], "linspace", "an operator here"),
     ],
 )
 def test_a_model_that_cannot_be_traced(function, line, advice):
     diagnostic = refusal(ConversionError, function)
     assert line in diagnostic.where.text and advice in diagnostic.help
-
-
-def test_a_line_under_autocast_is_named():
-    def mixed(x):
-        with torch.autocast("cpu", torch.bfloat16):
-            product = x @ x.T
-            return product.float() + 1
-
-    assert refusal(ConversionError, mixed).where.text == "product = x @ x.T"
