@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,7 +68,7 @@ def parse(backend: Backend, graph: Path, part: bytes | None = None) -> Parsed:
         # Polygraphy's own loader drops the parser when it fails, and with it the list of errors.
         parser = backend.api.OnnxParser(network, backend.logger)
         parsed = Parsed(backend, graph, NodeLines(graph), builder, network, parser)
-        succeeded = parser.parse(part, str(graph)) if part else parser.parse_from_file(str(graph))
+        succeeded = _read_into(parser, graph, part)
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     if succeeded and not errors and network.num_outputs:
         return parsed
@@ -74,6 +76,18 @@ def parse(backend: Backend, graph: Path, part: bytes | None = None) -> Parsed:
         notes = tuple(tidy_all(log.errors)[:2])
         raise InputError(Diagnostic(f"{graph.name} is not a whole ONNX graph", notes=notes, help="run `fix --force`"))
     raise ConversionError(*dict.fromkeys(_rejection(parsed, error, log) for error in errors))
+
+
+def _read_into(parser: Any, graph: Path, part: bytes | None) -> bool:
+    if sys.platform != "win32" or str(graph).isascii():
+        return bool(parser.parse(part, str(graph)) if part else parser.parse_from_file(str(graph)))
+    # There the parser takes a UTF-8 path for one in the code page. Given none, it looks for weights where it runs.
+    model, before = part or graph.read_bytes(), Path.cwd()
+    os.chdir(graph.parent)
+    try:
+        return bool(parser.parse(model))
+    finally:
+        os.chdir(before)
 
 
 def _rejection(parsed: Parsed, error: Any, log: Log) -> Diagnostic:

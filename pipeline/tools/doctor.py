@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import platform
 import re
 from collections.abc import Iterator
@@ -99,10 +100,12 @@ def known_faults(machine: Machine, folder: Path | None = None) -> list[Diagnosti
         return [fault.diagnostic() for runtime in runtimes for fault in faults_of(runtime)]
     manifest = open_folder(folder)
     profiles = all_profiles(manifest.profile, config_from(manifest, folder).build.profiles)
-    graphs = [folder / manifest.file_of("precision", precision) for precision in manifest.precisions("precision")]
-    if not (graphs := [graph for graph in graphs if graph.is_file()]):
+    if not (precisions := manifest.precisions("precision")):
         raise InputError(Diagnostic(f"{folder} holds no graph to build from", help="run `pth2trt fix` first"))
-    met = [found for runtime in runtimes for graph in graphs for found in faults_met(runtime, graph, profiles)]
+    met = []
+    for runtime, precision in itertools.product(runtimes, precisions):
+        if (graph := folder / manifest.graphs_for(precision, runtime.backend)[0]).is_file():
+            met += faults_met(runtime, graph, profiles)
     return list({found.message: found for found in met}.values())
 
 
