@@ -7,12 +7,15 @@ import sys
 from contextlib import closing
 from types import SimpleNamespace
 
+import numpy as np
+import onnx
 import pytest
 from polygraphy.cuda import cuda
 
 from pth2trt import ConversionError
-from pth2trt.pipeline.engine import gpu, trt
+from pth2trt.pipeline.engine import gpu, network, trt
 from pth2trt.pipeline.runner.worker import Role, Supervision, Worker
+from support.engines import parse_graph
 
 CUDA_12, CUDA_13 = "nvidia/cuda_runtime/bin/cudart64_12.dll", "nvidia/cu13/bin/x86_64/cudart64_13.dll"
 
@@ -66,3 +69,14 @@ def test_a_model_may_print_what_the_code_page_lacks(tmp_path, monkeypatch):
     worker = Worker(Role("the export"), tmp_path, Supervision())
     with closing(worker), pytest.raises(ConversionError, match="it printed: ✅ geprüft"):
         worker.call(runpy.run_path, str(tmp_path / "net.py"), seconds=60)
+
+
+def test_the_parser_is_given_no_path_outside_ascii_and_finds_the_weights(tmp_path, monkeypatch, on_rtx):
+    model = parse_graph("g (float[300] x) => (float[300] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(300, np.float32), "w"))
+    (tmp_path / "Jürgen").mkdir()
+    onnx.save(model, graph := tmp_path / "Jürgen/net.onnx", save_as_external_data=True, location="net.onnx.data")
+    backend, before = trt.load_backend(trt.RTX), os.getcwd()
+    monkeypatch.setattr(network, "sys", SimpleNamespace(platform="win32"), raising=False)
+    monkeypatch.delattr(backend.api.OnnxParser, "parse_from_file")
+    assert list(network.parse(backend, graph).outputs) == ["y"] and os.getcwd() == before

@@ -24,6 +24,8 @@ _SECONDS = 300
 @cache
 def onnxruntime_failure() -> Diagnostic | None:
     """Why ONNX Runtime must not be used in this process, or None where it works. The first call starts Python."""
+    if sys.platform != "linux":
+        return None
     command = [sys.executable, "-c", _TRIAL, *map(os.path.abspath, sys.path)]
     try:
         trial = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_SECONDS)

@@ -1,5 +1,7 @@
 """Building for DLA, as far as that can be tested with none."""
 
+import json
+
 import pytest
 
 from pth2trt.pipeline.config.build_section import BuildSettings
@@ -7,6 +9,7 @@ from pth2trt.pipeline.engine import dla, trt
 from pth2trt.pipeline.engine.builder_config import create_config
 from pth2trt.pipeline.engine.network import parse
 from pth2trt.pipeline.errors import InputError
+from support.command_line import Repo
 from support.engines import RELU, make_case
 
 SCALED = "g (float[2,4] x) => (float[2,4] y) <float[1,1] two = {2}> { a = Mul(x, two) y = Relu(a) }"
@@ -42,3 +45,18 @@ def test_layers_that_the_builder_moved_to_the_gpu_do_not_count(on_rtx, lines, le
         for line in lines:
             backend.logger.log(backend.api.ILogger.INFO, line)
     assert dla.left_on_dla(["conv_1", "relu", "conv_2", "b"], log) == left
+
+
+def test_dynamic_sizes_are_refused_before_the_export(tmp_path):
+    repo = Repo(tmp_path).write_model()
+    repo.configure("build: {dla_core: 0}")
+    assert "batch is 1 to 4" in repo.run("fix", "model.yaml", exits=2).stderr
+    assert not list(tmp_path.rglob("*.onnx"))
+
+
+def test_the_summary_gives_the_count(repo):
+    manifest = repo.manifest
+    manifest["stages"]["build.fp32"]["details"]["placement"] = {"dla": 7, "gpu": 2}
+    repo.manifest_path.write_text(json.dumps(manifest))
+    done = repo.run("build", repo.out)
+    assert "7 layers on DLA and 2 on the GPU" in done.stdout + done.stderr

@@ -123,9 +123,11 @@ def test_another_release_graph_or_profile_is_spared(row, tmp_path):
 
 def test_every_fault_is_tested_documented_and_names_a_real_rule():
     from pth2trt.pipeline.engine.faults import FAULTS
+    from pth2trt.pipeline.surgery.rules import RULES
     from support.command_line import PROJECT
 
     page = (PROJECT / "docs/faults.md").read_text(encoding="utf-8")
     for fault in FAULTS:
         assert any(row.words in str(fault.diagnostic()) for row in ROWS)
         assert all(f"/issues/{number})" in page for number in fault.reports)
+        assert fault.rule in {"", *(rule.name for rule in RULES)}
