@@ -1,11 +1,13 @@
-"""Switches off pinned attention kernels. They tune PyTorch on a GPU, and an engine has its own."""
+"""Switches off `autocast` and pinned attention kernels. They tune PyTorch on a GPU, and an engine has its own."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -14,8 +16,9 @@ from ...errors import Diagnostic
 from ..diagnose.source_lines import SourceFinder
 
 ATTENTION_FUNCTIONS = ("scaled_dot_product_attention", "multi_head_attention_forward")
+_AUTOCAST = "autocast is switched off here, so the export computes in float32"
 _PINNED = "the choice of attention kernel is switched off here"
-_ADVICE = {_PINNED: "TensorRT chooses its own"}
+_ADVICE = {_AUTOCAST: "`precision` sets the engine's type", _PINNED: "TensorRT chooses its own"}
 
 _listeners: list[Callable[[str], None]] = []
 
@@ -23,13 +26,27 @@ _listeners: list[Callable[[str], None]] = []
 @contextmanager
 def without_gpu_modes(folder: Path, warnings: list[Diagnostic]) -> Iterator[None]:
     """Adds a warning for the first line of the model that uses each."""
-    sources = SourceFinder(folder)
+    sources, make = SourceFinder(folder), torch.autocast.__init__
 
     def warn(message: str) -> None:
         if all(warning.message != message for warning in warnings) and (where := sources.here()):
             warnings.append(Diagnostic(message, where, help=_ADVICE[message]))
 
+    @functools.wraps(make)
+    def remember(self: Any, device_type: str, dtype: Any = None, enabled: bool = True, *args: Any, **kw: Any) -> None:
+        # With no GPU, PyTorch forgets that it was asked.
+        make(self, device_type, dtype, enabled, *args, **kw)
+        self.asked_for = enabled
+
+    def enter(self: Any) -> Any:
+        if getattr(self, "asked_for", True):
+            warn(_AUTOCAST)
+        return self
+
     with ExitStack() as stack:
+        stack.enter_context(torch.autocast("cpu", enabled=False))  # The caller of the API may have it on.
+        methods = {"__init__": remember, "__enter__": enter, "__exit__": lambda *_: False}
+        stack.enter_context(patch.multiple(torch.autocast, **methods))
         _listeners.append(warn)
         stack.callback(_listeners.pop)
         yield

@@ -15,6 +15,9 @@ PINNED = "torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.EFFICIENT
 @pytest.mark.parametrize(
     ("function", "warned"),
     [
+        ("def f(x):\n    with torch.autocast(x.device.type):\n        return x @ x", "autocast"),
+        ("@torch.cuda.amp.autocast()\ndef f(x): return x @ x", "autocast"),
+        ("@torch.autocast('cuda', enabled=False)\ndef f(x): return x @ x", None),
         (f"def f(x):\n    with {PINNED}:\n        return {ATTEND}", "attention kernel"),
         (f"@torch.backends.cuda.sdp_kernel(False, False, True)\ndef f(x): return {ATTEND}", "attention kernel"),
     ],
