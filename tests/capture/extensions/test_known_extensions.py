@@ -104,6 +104,20 @@ def test_a_model_that_catches_the_import_error_and_needs_the_kernel_gets_it(repo
     assert [each.name for each in result.export.stand_ins] == ["flash_attn:flash_attn_func"]
 
 
+@pytest.mark.parametrize(
+    ("module", "call"),
+    [
+        ("mmcv._ext", "deform_conv_forward(x, W, x, y := x.clone(), x, x, 1, 1, 1, 1, 0, 0, 1, 1, 1, 1, 1) or y"),
+        ("mmcv.dcn._ext", "dcn_v2_forward(x, W, W[0, :, 0, 0], x, x[:, :1], 1, 1, 1, 1, 0, 0, 1, 1, 1)"),
+    ],
+)
+def test_extensions_of_one_name_are_told_apart(repo, module, call):
+    repo.write("mmcv/dcn/__init__.py", "")
+    top = f"import importlib\next = importlib.import_module('{module}')\nW = torch.ones(2, 2, 1, 1)"
+    (used,) = export(repo, model_of(f"ext.{call}", top), inputs={"x": [1, 2, 3, 3]}).export.stand_ins
+    assert used.name == f"{module}:{call.partition('(')[0]}"
+
+
 def test_a_module_is_not_taken_for_an_extension_by_a_common_name_alone(repo):
     assert "No module named '_ext'" in refused(repo, model_of("_ext.other(x)", "import _ext"))
 
