@@ -34,8 +34,8 @@ def compare(name: str, use: Use) -> str:
     call = copy_of(use.call, lambda key, x: x.half() if key in halved and x.dtype == torch.float32 else x)
     try:
         expected = _answer(use, use.real, call, device)
-    except Exception as error:
-        return f"not compared: the real kernel raised {summary_of(error)}"
+    except Exception as failure:
+        return f"not compared: the real kernel raised {summary_of(failure)}"
     ours = _answer(use, use.kernel.stand_in, call, "cpu")
     advice = f'give your own: `model.replace: {{"{name}": standins.py:{name.rpartition(":")[2]}}}`'
     if [x.shape for x in ours] != [x.shape for x in expected]:

@@ -45,7 +45,7 @@ def without_gpu_modes(folder: Path, warnings: list[Diagnostic]) -> Iterator[None
 
     with ExitStack() as stack:
         stack.enter_context(torch.autocast("cpu", enabled=False))  # The caller of the API may have it on.
-        methods = {"__init__": remember, "__enter__": enter, "__exit__": lambda *_: False}
+        methods: dict[str, Any] = {"__init__": remember, "__enter__": enter, "__exit__": lambda *_: False}
         stack.enter_context(patch.multiple(torch.autocast, **methods))
         _listeners.append(warn)
         stack.callback(_listeners.pop)
@@ -54,7 +54,7 @@ def without_gpu_modes(folder: Path, warnings: list[Diagnostic]) -> Iterator[None
 
 def with_any_kernel(attention: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Calls one of ATTENTION_FUNCTIONS. Only PyTorch's plain kernel takes every call on the CPU."""
-    if torch.backends.cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
+    if torch.backends.cuda.math_sdp_enabled():
         return attention(*args, **kwargs)
     for warn in _listeners[-1:]:
         warn(_PINNED)
