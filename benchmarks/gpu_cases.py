@@ -51,6 +51,8 @@ class TimedModel:
     batch: int
     precisions: tuple[str, ...] = ("fp16",)
     """Most seeds have no layer that could run in int8: it takes 16 channels."""
+    reference_megabytes: float = 48
+    """pth2trt's first call has the largest batch whose inputs take a small share of this."""
 
 
 def _input(*shape, **keys):
@@ -64,7 +66,7 @@ def _pair(*shape):
 _BOTH = ("fp16", "int8")
 TIMED_MODELS = {
     "vit_base": TimedModel({"x": _input(3, 224, 224)}, 8, _BOTH),
-    "bert_base": TimedModel({"x": _input(128, dtype="int64", range=[0, 30521])}, 16, _BOTH),
+    "bert_base": TimedModel({"x": _input(128, dtype="int64", range=[0, 30521])}, 16, _BOTH, 0.125),
     "resnet50": TimedModel({"x": _input(3, 224, 224)}, 16, _BOTH),
     "yolov4_tiny": TimedModel({"image": _input(3, 416, 416)}, 16, _BOTH),
     "concat_volume": TimedModel(_pair(32, 64, 128), 2),
@@ -85,16 +87,19 @@ TIMED_MODELS = {
 STEREO_VOLUMES = ("concat_volume", "cost_volume")
 EXPORTERS = ("default exporter", "TorchScript exporter")
 _NEEDS_NETWORK = {"resnet18"}
+_SMALL = {"verify": {"timeout": 30}}
+"""So that an engine which hangs is found, and perhaps mended, within its case's time."""
 
 
 def engine_cases():
-    """The open questions, then the groups whose cases take longest."""
+    """The open questions, then those that take longest. A model's second precision comes late, to reuse its export."""
     cases = {case.name: case for case in (*_timed(), *_examples(), *_corpus(), *_small())}
+    later = [name for name in cases if name.startswith("models/") and name.endswith(":fp32")]
     for name in OPEN_QUESTIONS:
         if name.endswith(NO_TF32):
             twin = cases[name.removesuffix(f":{NO_TF32}")]
             cases[name] = replace(twin, name=name, environment={"NVIDIA_TF32_OVERRIDE": "0"})
-    return [cases[name] for name in dict.fromkeys([*OPEN_QUESTIONS, *cases])]
+    return [cases[name] for name in dict.fromkeys([*OPEN_QUESTIONS, *(n for n in cases if n not in later), *later])]
 
 
 def timed_config(name):
@@ -107,7 +112,7 @@ def timed_config(name):
         # Scales do not change an engine's speed, and an untrained model cannot say which layers should stay in fp16.
         "calibration": {"method": "max", "search": False},
         # Few values are checked on the CPU. The timing itself compares the whole batch with PyTorch.
-        "verify": {"probes": 0, "reference_seconds": 1, "reference_megabytes": 48},
+        "verify": {"probes": 0, "reference_seconds": 1, "reference_megabytes": model.reference_megabytes},
     }
 
 
@@ -132,7 +137,7 @@ def _corpus():
             continue
         keys = ("min", "opt", "max", "step")
         dims = {name: dict(zip(keys, sizes, strict=False)) for name, sizes in stated.get("DIMS", {}).items()}
-        config = {"model": {"factory": f"{file}:Model"}, "inputs": stated["INPUTS"], "dims": dims}
+        config = {"model": {"factory": f"{file}:Model"}, "inputs": stated["INPUTS"], "dims": dims, **_SMALL}
         for precision in ("fp32", "fp16") if file.parent.name == "models" else ("fp32",):
             yield Case(f"{file.parent.name}/{file.stem}:{precision}", precision, config)
 
@@ -151,11 +156,12 @@ def _small():
             "inputs": {"x": {"shape": ["batch", *shape]}},
             "dims": dims,
             "data": {"factory": f"{factories}:samples", "args": [shape]},
+            **_SMALL,
         }
         for precision in ("fp32", "fp16", "bf16", "int8", "fp8"):
             yield Case(f"small/{name}:{precision}", precision, config)
     inputs = {"x": _input(1000, range=[-20, 20])}
-    config = {"model": {"factory": f"{factories}:log_softmax"}, "inputs": inputs, "dims": dims}
+    config = {"model": {"factory": f"{factories}:log_softmax"}, "inputs": inputs, "dims": dims, **_SMALL}
     yield Case("small/log_softmax:fp16", "fp16", config)
 
 

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ class Task:
     folder: Path
     """It runs there, and what it prints goes to the files `stdout` and `stderr` there."""
     environment: dict[str, str] = field(default_factory=dict)
+    prepare: Callable[[], object] = lambda: None
 
 
 class Process:
@@ -27,6 +29,7 @@ class Process:
         self.task, self.started = task, time.monotonic()
         self.timed_out, self.seconds, self.cpu_seconds = False, 0.0, 0.0
         task.folder.mkdir(parents=True, exist_ok=True)
+        task.prepare()
         # Files and not pipes, which a process that outlives its parent could hold open.
         with (task.folder / "stdout").open("wb") as stdout, (task.folder / "stderr").open("wb") as stderr:
             self._child = subprocess.Popen(

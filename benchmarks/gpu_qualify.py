@@ -21,7 +21,7 @@ from gpu_processes import Process, Task, run_all, wait_until
 
 PTH2TRT = [sys.executable, "-m", "pth2trt.cli"]
 GPU_BYTES_FOR_A_CASE = 3 << 30
-TIMING_SHARE = 0.25
+TIMING_SHARE = 0.22
 """Of the whole limit, kept for the timing."""
 LOADING_SHARE = 0.55
 """Of what is left then, for loading the engines: TensorRT-RTX compiles them."""
@@ -31,10 +31,10 @@ ROUNDS = 5
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("patterns", nargs="*", default=["*"], metavar="PATTERN", help="such as 'models/*', '*:int8' or 'open'")
+    add("patterns", nargs="*", metavar="PATTERN", help="such as 'models/*' or 'open'; by default all but 'examples/*'")
     add("--list", action="store_true", help="print the names of the cases, in order")
     add("--jobs", type=int, help="cases at once; by default one for each core, with 3 GiB of the GPU's memory each")
-    add("--limit", type=float, default=570, help="seconds for the whole (%(default)s)")
+    add("--limit", type=float, default=580, help="seconds for the whole (%(default)s)")
     add("--case-limit", type=float, default=180, help="seconds for a case (%(default)s); twice that for a large one")
     add("--results", type=Path, help="by default results.json in the run's folder")
     add("--out", type=Path, default=PROJECT / "build/gpu", help="each run makes a folder there (build/gpu)")
@@ -42,6 +42,8 @@ def parse_options():
     options = parser.parse_args()
     options.patterns = [name for word in options.patterns for name in (OPEN_QUESTIONS if word == "open" else [word])]
     names = [*(case.name for case in engine_cases()), *map(name_of_tests, test_files())]
+    # The examples are real-size models with every check at its default, and each takes minutes.
+    options.patterns = options.patterns or [name for name in names if not name.startswith("examples/")]
     if unmatched := [pattern for pattern in options.patterns if not fnmatch.filter(names, pattern)]:
         parser.error(f"no case matches {unmatched[0]}; --list prints their names")
     if min(options.limit, options.case_limit, 1 if options.jobs is None else options.jobs) <= 0:
@@ -123,6 +125,8 @@ class Qualification:
                 self.run["latency"][name] = {"batch": 1 if self.on_stand_in else model.batch, "runners": runners}
         self.engine_folders = {name: {} for name in self.run["latency"]}
         """Of each timed model, by runner."""
+        self.exports = {}
+        """By model, the output folder of a case that passed. Its other precisions start from a copy."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.save()
 
@@ -151,6 +155,9 @@ class Qualification:
         with closing(run_all([task for task, _ in tasks], self.jobs, deadline)) as ended:
             for process in ended:
                 takers[process.task.name](process)
+        for name, found in self.run["engines"].items():
+            if found["status"] == "passed" and not name.startswith("timed/"):
+                shutil.rmtree(self.folder_of(name))
 
     def engine_task(self, case):
         folder, config = self.folder_of(case.name), case.config
@@ -158,11 +165,17 @@ class Qualification:
             folder.mkdir(parents=True)
             config = folder / "model.yaml"
             config.write_text(json.dumps(case.config, indent=1))
-        group, _, model = case.name.partition(":")[0].partition("/")
+        stem = case.name.partition(":")[0]
+        group, _, model = stem.partition("/")
         # An open question may need the time to find and mend a fault.
         is_large = group in ("timed", "examples") or case.name in OPEN_QUESTIONS
         flags = ["--precision", case.precision, "--out", folder / "out", "--require-gpu", "--json"]
         limit = self.options.case_limit * (2 if is_large else 1)
+
+        def reuse_export():
+            # A pass with TF32 would stand for one without it, since the cache does not know of that variable.
+            if stem in self.exports and not case.environment:
+                shutil.copytree(self.exports[stem], folder / "out")
 
         def take(process):
             found = self.run["engines"][case.name] = results.engine_result(process) | times_of(process)
@@ -170,11 +183,12 @@ class Qualification:
                 self.engine_folders[model][case.precision] = str(folder / "out")
             elif group == "timed":
                 self.run["latency"][model]["runners"][case.precision] = {"failure": found["status"]}
-            elif found["status"] == "passed":
-                shutil.rmtree(folder)
+            elif found["status"] == "passed" and not case.environment:
+                self.exports[stem] = folder / "out"
             self.tell(case.name, found["status"], found["summary"])
 
-        return Task(case.name, [*PTH2TRT, "run", config, *flags], limit, folder, case.environment), take
+        command = [*PTH2TRT, "run", config, *flags]
+        return Task(case.name, command, limit, folder, case.environment, reuse_export), take
 
     def stock_task(self, model, exporter):
         name = f"timed/{model}:{exporter}"

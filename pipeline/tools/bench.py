@@ -131,7 +131,7 @@ def bench(
         if layers:
             usual = next(workload for workload in workloads if workload.corner == "opt")
             session.start(usual.sizes, usual.feed)
-            by_line[precision] = time_lines(session, NodeLines(folder / manifest.file_of("precision", precision)))
+            by_line[precision] = time_lines(session, NodeLines(folder / manifest.graph_in_engine(stored.precision)))
         runtime = str(session.backend)
         session.close()
         del session
