@@ -114,6 +114,16 @@ def test_every_case_has_a_config_and_the_open_questions_come_first(gpu):
     assert {"test_runtime.py", "test_bench.py"} < {file.name for file in gpu.cases.test_files()}
 
 
+@pytest.mark.parametrize(
+    ("exit_code", "engine", "status"), [(1, "failed", "wrong"), (1, None, "refused"), (3, "not_run", "not run")]
+)
+def test_a_report_of_failure_says_whose_it_is(gpu, exit_code, engine, status):
+    checks = [{"name": "engine", "status": engine, "summary": "why"}] if engine else []
+    report = json.dumps({"models": [{"exit_code": exit_code, "checks": checks, "errors": [{"message": "why"}]}]})
+    process = SimpleNamespace(timed_out=False, printed=lambda _: report)
+    assert gpu.results.engine_result(process) == {"status": status, "summary": "why"}
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
@@ -156,15 +166,15 @@ def test_a_file_of_tests_is_a_case(gpu, tmp_path, code, status, summary):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("on_rtx")
-def test_the_command_checks_and_times_on_the_stand_in_and_tells_a_wrong_engine(tmp_path):
-    right, wrong = "timed/pool_shape_kernel:fp16", "seeds/constant_operands:fp32"
-    command = [sys.executable, BENCHMARKS / "gpu_qualify.py", right, wrong, "--limit", "3000", "--case-limit", "600"]
+def test_the_command_checks_and_times_on_the_stand_in_and_tells_a_mended_engine(tmp_path):
+    right, faulty = "timed/pool_shape_kernel:fp16", "seeds/constant_operands:fp32"
+    command = [sys.executable, BENCHMARKS / "gpu_qualify.py", right, faulty, "--limit", "3000", "--case-limit", "600"]
     faults = environment(Fault("Conv", dtype="float32"))
     done = subprocess.run([*command, "--out", tmp_path], env=os.environ | faults, capture_output=True, text=True)
-    assert done.returncode == 1, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     (file,) = tmp_path.glob("*/results.json")
     run = json.loads(file.read_text())
-    assert run["stand_in"] and [run["engines"][name]["status"] for name in (right, wrong)] == ["passed", "wrong"]
+    assert run["stand_in"] and [run["engines"][name]["status"] for name in (right, faulty)] == ["passed", "mended"]
     runners = run["latency"]["pool_shape_kernel"]["runners"]
     assert all(
         runners[runner]["ms"] == 1 and runners[runner]["error"] < 0.01 for runner in ("fp16", "default exporter")
