@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from .plan import failure, io_dtypes, open_engine
 from .profiles import Shape
 from .target import Runtime
 
-_CALLS_PER_LOAD = 10
+CALLS_PER_LOAD = 10
 """Loading may take as long as this many calls: TensorRT-RTX compiles its kernels then."""
 _IF_SLOW = "if it is only slow, raise `verify.timeout`"
 
@@ -64,15 +65,27 @@ class GpuRunner:
 
 
 @contextmanager
+def _without_pytorch() -> Iterator[None]:
+    """Polygraphy would spend seconds on importing it, only to learn that an array is no tensor."""
+    modules = cast("dict[str, Any]", sys.modules)
+    modules.setdefault("torch", None)
+    try:
+        yield
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
+
+
+@contextmanager
 def on_gpu(engine: Path, needs: Runtime, config: Config) -> Iterator[GpuRunner]:
     seconds = config.verify.timeout
-    with progress.limited(progress.Limit(seconds * _CALLS_PER_LOAD, "loading the engine", _IF_SLOW)):
+    with progress.limited(progress.Limit(seconds * CALLS_PER_LOAD, "loading the engine", _IF_SLOW)):
         _, context = open_engine(engine, needs, config.build, config.folder)
     trt.bind_polygraphy(trt.load_backend(needs.backend))
     from polygraphy.backend.trt import TrtRunner
     from polygraphy.cuda import DeviceArray
 
-    with trt.listening(), TrtRunner(context) as runner, DeviceArray.raw((1,)) as placeholder:
+    with _without_pytorch(), trt.listening(), TrtRunner(context) as runner, DeviceArray.raw((1,)) as placeholder:
         yield GpuRunner(runner, placeholder.ptr, seconds)
         for buffer in runner.output_allocator.buffers.values():
             buffer.free()

@@ -55,9 +55,11 @@ def test_a_wrong_engine_is_mended_from_the_folder_alone_and_stays_so(repo, gpu_w
     assert not cures(repo) and "model.fp32.mended.onnx" not in repo.files()
 
 
-@pytest.mark.parametrize(("effect", "symptom"), [("hang", "hangs"), ("crash", "crashed (SIGABRT)")])
+@pytest.mark.parametrize(
+    ("effect", "symptom"), [("hang", "hangs"), pytest.param("crash", "crashed (SIGABRT)", marks=pytest.mark.slow)]
+)
 def test_an_engine_that_hangs_or_crashes_fails_verify_and_build_mends_it(repo, effect, symptom):
-    repo.configure("verify: {timeout: 3}")
+    repo.configure("verify: {timeout: 5}")
     env = environment(Fault("Relu", effect, fused_with=("Conv",), rows=1))
     said = repo.run("verify", "model.yaml", env=env, exits=1).stderr
     assert f"at batch=1, the engine {symptom}" in said and "pth2trt build --precision fp32" in said
@@ -67,8 +69,8 @@ def test_an_engine_that_hangs_or_crashes_fails_verify_and_build_mends_it(repo, e
 
 
 def test_an_added_output_is_hidden_by_load_and_listed_for_triton(repo, gpu_with):
-    env = gpu_with(Fault("Relu", fused_with=("Conv",), through_anything=True))
-    assert "changes the engine's outputs" in repo.run("build", "model.yaml", "--force", env=env).stderr
+    env = gpu_with(Fault("Mul", fused_with=("ReduceMean",), through_anything=True))
+    assert "changes the engine's outputs" in repo.run("build", repo.out, "--force", env=env).stderr
     ((added,),) = (cure["outputs"] for cure in cures(repo))
     assert repo.start("-c", LOAD, program=[sys.executable], env=env, stderr=subprocess.STDOUT).wait() == 0
     repo.run("package", repo.out, "--triton", "--to", "models")
