@@ -2,8 +2,8 @@
 
 usage: rule_scaling.py [CASE...]
 
-Prints TensorRT's activation memory, and the CPU time of the rewritten graph in ONNX Runtime on one thread as a ratio to
-the operator that it replaces. It stops if their results differ. No engine is run.
+Prints TensorRT's activation memory, and the CPU time of each rewritten graph in ONNX Runtime on one thread as a ratio
+to the bare operator. It stops if their results differ. No engine is run.
 """
 
 import sys
@@ -91,20 +91,27 @@ def measure(feed, output, body, folder):
     source, fixed, references = folder / "op.onnx", folder / "op.fixed.onnx", folder / "references.npz"
     onnx.save(model, source)
     profile = Profile(tuple(TensorSpec(name, array.shape, array.dtype.name) for name, array in feed.items()))
-    fix_graph(source, fixed, profile, FixSettings(), None, folder)
+    classic = folder / "op.fixed.tensorrt.onnx"
+    fix_graph(source, fixed, profile, FixSettings(), None, folder, classic)
     (want, native), (got, rewritten) = timed(source, feed), timed(fixed, feed)
     with ReferenceWriter(references) as writer:
         writer.add_shapes({}, {"y": want.shape})
     built = build_engine(fixed, folder / "op.engine", "fp32", profile, BuildSettings(), references)
     if problem := compare_arrays(got, want).problem or (built.check.status == "failed" and built.check.summary):
         raise SystemExit(problem)
+    for_classic = "the same graph"
+    if classic.exists():
+        got, seconds = timed(classic, feed)
+        if problem := compare_arrays(got, want).problem:
+            raise SystemExit(problem)
+        for_classic = f"{seconds / native:.0f}×"
     tensors = sum(array.nbytes for array in (*feed.values(), want))
-    return f"{tensors / 1e6:.1f}", f"{built.activation_bytes / 1e6:.1f}", f"{rewritten / native:.0f}×"
+    return f"{tensors / 1e6:.1f}", f"{built.activation_bytes / 1e6:.1f}", f"{rewritten / native:.0f}×", for_classic
 
 
 if __name__ == "__main__":
-    print("| operator | size | inputs and outputs, MB | activations, MB | CPU time to the native operator |")
-    print("|---|---|---|---|---|")
+    print("| operator | size | inputs and outputs, MB | activations, MB | CPU time, portable | CPU time, classic |")
+    print("|---|---|---|---|---|---|")
     for name in sys.argv[1:] or CASES:
         for scale in (1, 10):
             label, *graph = CASES[name](scale)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from ....graph.ir import SMALL
 from ....graph.sizes import product
+from ...native import CLASSIC_TARGET
 from ...rule import Body, Builder, Decline, Node, Replacement, Value, rule
-from ..blocks import flat
+from ..blocks import flat, positions
 
 SIZE_OPERANDS = {
     "ConstantOfShape": (0,),
@@ -22,6 +23,9 @@ SIZE_OPERANDS = {
     "TopK": (1,),
 }
 _COUNTING = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
+_MOST_COUNTED = 1 << 20
+KEEPS_ITS_SIZE = "keeps-its-size"
+"""Marks a node whose count `fixed-size` must not try to remove."""
 
 
 def _origins(value: Value, past_sums: bool = True) -> Iterator[Value]:
@@ -62,7 +66,8 @@ def size_from_data(node: Node, op: Builder) -> Replacement:
 
     TensorRT works a size out on the host as far back as it can. It then demands a small input's values in the profile,
     and fails on a float, on the result of an If, and on a fixed tensor of more than 64 elements. It cannot go back past
-    a CumSum, so one over a single element keeps the work on the GPU.
+    a CumSum, so one over a single element keeps the work on the GPU. For classic TensorRT, whose CumSum may be a loop,
+    a size with known bounds is the length of a NonZero instead.
 
         Range(0, ReduceSum(x[7]))  ->  Range(0, CumSum(ReduceSum(x)))
     """
@@ -71,9 +76,19 @@ def size_from_data(node: Node, op: Builder) -> Replacement:
     inputs = list(node.inputs)
     for index, value in _size_operands(node).items():
         if next(_origins(value, past_sums=False), None):
-            inputs[index] = op.Squeeze(op.CumSum(op.Unsqueeze(value, [0]), 0), [0])
+            inputs[index] = _counted(op, value) or op.Squeeze(op.CumSum(op.Unsqueeze(value, [0]), 0), [0])
             op.assume(inputs[index], bounds=value.facts.span)  # type: ignore[arg-type]
     return None if inputs == node.inputs else op.copy(node, inputs)
+
+
+def _counted(op: Builder, size: Value) -> Value | None:
+    """One size as the length of a NonZero's result, which is how classic TensorRT expects to meet it."""
+    low, high = op.value_bounds(size)
+    if op.target != CLASSIC_TARGET or size.facts.shape not in ((), (1,)) or low < 0 or not 0 < high <= _MOST_COUNTED:
+        return None
+    found = op.NonZero(op.Less(positions(op, int(high), size.dtype), size))
+    op.nodes[-1].marks.add(KEEPS_ITS_SIZE)
+    return op.cast(op.reshape(op.Shape(found, start=1), size.shape), size.dtype)
 
 
 @rule("If", phase="finish")

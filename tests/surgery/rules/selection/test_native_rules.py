@@ -78,6 +78,14 @@ def test_a_padded_result_of_nms_takes_no_size_from_the_count():
     assert "y" not in varying
 
 
+def test_rows_cut_to_a_computed_count_take_it_from_a_nonzero():
+    then = """shape = Shape <end = 1> (kept)
+        y = Slice (scores, zero, shape, two)"""
+    graph = nms(then=f"two = Constant <value_ints = [2]> () {then}", result="float[1,1,?] y")
+    result = classic(graph, feeds=[tied(1), tied(1, count=2)])
+    assert result.ops["NonZero"] == 1 and not result.ops["CumSum"]
+
+
 def test_nms_in_a_loop_is_spelled_out():
     graph = """g (float[1,n,4] boxes, float[1,1,n] scores) => (int64 y)
         <int64[1] limit = {7}, float[1] iou = {0.5}, int64 turns = {2}, int64 zero = {0}> {

@@ -13,13 +13,12 @@ from ....rule import Builder, Decline, Expr, Node, Replacement, Size, Value, rul
 from ...blocks import count_true, extended, positions
 from ..native import NATIVE_FORM
 from ..nonzero import true_first
-from ..sizes_from_data import takes_size_from_data
+from ..sizes_from_data import KEEPS_ITS_SIZE, takes_size_from_data
 from .handlers import HANDLERS
 from .rows import Rows, is_atom
 
 _LARGEST_GUESS = 1 << 16
 """A bound past this that no tensor has as its size is likely to be a type's range, and far from the real count."""
-_PADDED = "padded"
 
 
 @rule("NonZero", "NonMaxSuppression", "Slice", "Range", "Expand", "ConstantOfShape")
@@ -35,7 +34,7 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
     """
     result = node.outputs[0]
     # Where NMS is spelled out, its NonZero comes here instead.
-    if node.op == "NonMaxSuppression" and (NATIVE_FORM not in node.marks or _PADDED in node.marks):
+    if KEEPS_ITS_SIZE in node.marks or (node.op == "NonMaxSuppression" and NATIVE_FORM not in node.marks):
         return None
     if not takes_size_from_data(node, op) or (count := _count_in(node)) is None:
         return None
@@ -60,7 +59,7 @@ def fixed_size(node: Node, op: Builder) -> Replacement:
 def _padded_selection(op: Builder, node: Node, capacity: Size) -> tuple[Value, Value]:
     """The rows that classic TensorRT's NMS selects, then zeros; and how many are real."""
     selected = op.copy(node, node.inputs)[0]
-    op.nodes[-1].marks.add(_PADDED)
+    op.nodes[-1].marks.add(KEEPS_ITS_SIZE)
     # The size of a Slice would still follow the count, for TensorRT. That of a gather is its indices'.
     places = op.Expand(op.Unsqueeze(positions(op, capacity), [1]), [capacity, 3])
     rows = op.GatherElements(extended(op, selected, 0, capacity, -1), places, axis=0)
