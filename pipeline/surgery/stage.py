@@ -27,6 +27,7 @@ from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs
 from ..graph.weights import WeightReader
 from .blockers import find_blockers
+from .capabilities import unread_warnings
 from .driver import Driver, RuleStep, rule_fault
 from .graph_functions import apply_function
 from .narrowing import float64_refusal, float64_warnings
@@ -60,6 +61,7 @@ class Rewritten:
     native: tuple[str, ...]
     """The operators that it has of classic TensorRT's own."""
     operators: Counter[str]
+    warnings: tuple[Diagnostic, ...]
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Rewriter:
         write_graph(document, target)
         nodes = list(document.graph.walk())
         native = tuple(sorted({node.op for node in nodes if is_native(node)}))
-        return Rewritten(driver.steps, native, Counter(node.op for node in nodes))
+        return Rewritten(driver.steps, native, Counter(node.op for node in nodes), unread_warnings(document.graph))
 
     def _after_functions(self, max_steps: int | None) -> tuple[Document, list[RuleStep]]:
         model, weights = onnx.load(self.source, load_external_data=False), WeightReader(self.source.parent)
@@ -116,7 +118,8 @@ def fix_graph(
     portable = rewriter.write(target)
     steps = portable.steps
     check = _checked(rewriter, target, steps, references)
-    result = FixResult(check, _firings(steps), float64_warnings(steps) if references else ())
+    narrowed = float64_warnings(steps) if references else ()
+    result = FixResult(check, _firings(steps), (*narrowed, *portable.warnings))
     is_wanted = settings.target == "portable" and settings.native_operators and any(step.is_native for step in steps)
     if classic is None or not is_wanted or check.status == "failed":
         return result

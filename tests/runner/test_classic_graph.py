@@ -92,6 +92,16 @@ def test_the_folder_alone_makes_both_fp16_graphs_and_verify_checks_both(masked, 
     assert onnx.TensorProto.FLOAT16 in {weight.data_type for weight in classic.graph.initializer}
     assert operators(folder / "model.fp16.tensorrt.onnx")["NonZero"] == 1
     assert open_folder(folder).built_from("fp16") == "model.fp16.onnx"
+    checks = {check.name: check for check in pth2trt.verify(folder).checks}
+    assert all(checks[name].figures["tensorrt"]["compared"] for name in ("fix", "precision"))
+
+
+def test_verify_fails_on_a_wrong_classic_graph(masked, on_rtx):
+    model = onnx.load(masked.out / "model.fixed.tensorrt.onnx")
+    next(node for node in model.graph.node if node.op_type == "Greater").op_type = "Less"
+    masked.replace_artifact("model.fixed.tensorrt.onnx", model.SerializeToString())
+    masked.run("build", masked.out)
+    assert "graph for classic TensorRT" in masked.run("verify", masked.out, exits=1).stderr
 
 
 def test_a_classic_graph_that_does_not_build_gives_way_to_the_portable_one(masked, choosing_as_classic):

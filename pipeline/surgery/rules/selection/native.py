@@ -12,7 +12,7 @@ from ..blocks import from_start, full, positions
 from ..vision.deform_conv import deform_conv
 from .roi_align import has_samples
 from .scatter_reduce import scatter_by_rows
-from .sorting import sort_order
+from .sorting import ranks
 from .suppression import non_max_suppression
 
 NATIVE_FORM = "native-form"
@@ -55,14 +55,12 @@ def native_nms(node: Node, op: Builder) -> Replacement:
         return non_max_suppression.rewrite(node, op)
     boxes, scores = node.inputs[:2]
     _, classes, count = scores.shape
-    order = op.cast(sort_order(op, scores, descending=True), np.int32)
-    places = op.reshape(positions(op, classes * count, np.int32), [classes, count])
-    behind = op.ScatterElements(order, order, op.Expand(places, list(scores.shape)), axis=2)
-    ranks = op.Sub(1.0, op.Mul(op.cast(behind, np.float32), _RANK_STEP))
+    of_earlier_classes = op.Unsqueeze(op.cast(op.Mul(positions(op, classes), count), np.int32), [1])
+    keys = op.Sub(1.0, op.Mul(op.cast(op.Add(ranks(op, scores), of_earlier_classes), np.float32), _RANK_STEP))
     if floor := node.input(4):
-        ranks = op.Where(op.Greater(scores, op.reshape(floor, [])), ranks, 0.0)
+        keys = op.Where(op.Greater(scores, op.reshape(floor, [])), keys, 0.0)
     limit, overlap = node.input(2) or [0], node.input(3) or [0.0]
-    return _marked(op.NonMaxSuppression(boxes, ranks, limit, overlap, [_RANK_STEP], **node.attrs))
+    return _marked(op.NonMaxSuppression(boxes, keys, limit, overlap, [_RANK_STEP], **node.attrs))
 
 
 @rule("ScatterElements", "ScatterND")

@@ -7,7 +7,7 @@ import numpy as np
 from ....graph.sizes import product
 from ...capabilities import MAX_TOP_K
 from ...rule import Builder, Size, Value
-from ..blocks import count_true, extended, extreme, is_float, positions, starts_of_runs
+from ..blocks import count_true, extended, extreme, full, is_float, positions, starts_of_runs
 
 ANY_TIE_ORDER = "any-tie-order"
 """Marks a TopK whose users do not mind how it orders equal values."""
@@ -40,6 +40,40 @@ def sort_order_along(op: Builder, keys: Value, axis: int, descending: bool = Fal
     swap = list(range(keys.rank))
     swap[axis], swap[-1] = swap[-1], swap[axis]
     return op.Transpose(sort_order(op, op.Transpose(keys, perm=swap), descending), perm=swap)
+
+
+def ranks(op: Builder, scores: Value) -> Value:
+    """The int32 place of each float score along the last axis, the largest first and equal ones in their order.
+
+    Up to twice as many as a TopK takes need no Loop: each half is sorted, and searched for the scores of the other.
+    """
+    length, axis = scores.shape[-1], scores.rank - 1
+    if not MAX_TOP_K < op.bounds(length)[1] <= 2 * MAX_TOP_K:
+        return _places(op, sort_order(op, scores, descending=True))
+    half = (op.upper(length) + 1) // 2
+    keys = extended(op, op.Where(op.IsNaN(scores), np.inf, scores), axis, 2 * half - length, -np.inf)
+    halves = [op.slice(keys, axis, start, start + half) for start in (0, half)]
+    orders = [sort_order(op, part, descending=True) for part in halves]
+    first, second = (op.GatherElements(part, order, axis=axis) for part, order in zip(halves, orders, strict=True))
+    ahead = [_count_ahead(op, second, halves[0], "Greater"), _count_ahead(op, first, halves[1], "GreaterOrEqual")]
+    places = (op.Add(_places(op, order), others) for order, others in zip(orders, ahead, strict=True))
+    return op.slice(op.Concat(*places, axis=axis), axis, 0, length)
+
+
+def _places(op: Builder, order: Value) -> Value:
+    order = op.cast(order, np.int32)
+    counting = op.Expand(positions(op, order.shape[-1], np.int32), list(order.shape))
+    return op.ScatterElements(order, order, counting, axis=order.rank - 1)
+
+
+def _count_ahead(op: Builder, descending: Value, keys: Value, comparison: str) -> Value:
+    """How many of the sorted values compare so with each key, by a binary search."""
+    length, found = op.upper(descending.shape[-1]), full(op, keys.shape, 0, np.int32)
+    for power in reversed(range(length.bit_length())):
+        more = op.Min(op.Add(found, 1 << power), length)
+        last = op.GatherElements(descending, op.Sub(more, 1), axis=keys.rank - 1)
+        found = op.Where(op.call(comparison, last, keys), more, found)
+    return found
 
 
 def _spare_keys(op: Builder, length: Size) -> Size:

@@ -65,6 +65,18 @@ def test_nms_leaves_the_layer_no_tie_no_order_of_classes_and_no_threshold_to_cho
     assert not result.ops["CumSum"] and not result.ops["Loop"]
 
 
+def test_as_many_boxes_as_the_layer_takes_are_ranked_with_no_loop():
+    result = classic(nms(), {"n": (0, 9, 4999)}, probes=0)
+    assert not result.ops["Loop"]
+    for count in (1, 2500, 2501, 4999):
+        feed = tied(1, count)
+        feed["scores"][0, 0, ::7] = -np.inf
+        feed["scores"][0, 0, ::3] += np.linspace(0, 1, len(feed["scores"][0, 0, ::3]))
+        ranks = operands_of(result, "NonMaxSuppression", feed)[1][0, 0]
+        assert len(np.unique(ranks)) == count
+        np.testing.assert_array_equal(np.argsort(-ranks), np.argsort(-feed["scores"][0, 0], kind="stable"))
+
+
 def test_a_padded_result_of_nms_takes_no_size_from_the_count():
     then = """spare = Constant <value = int64[7,3] {0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0,0}> ()
         longer = Concat <axis = 0> (kept, spare)
