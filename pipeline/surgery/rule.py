@@ -37,7 +37,7 @@ class Rule:
 
 @dataclass(frozen=True)
 class GraphFunction:
-    """A plain function of one `gs.Graph`, named under `fix.rules`. It is called once, before any Rule."""
+    """A plain function of one `gs.Graph`, named under `fix.rules`. It is called once for a graph, before any Rule."""
 
     name: str
     function: Callable[[Any], object]
