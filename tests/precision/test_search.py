@@ -2,10 +2,13 @@ import gc
 import tracemalloc
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 
+from pth2trt.pipeline.checks.criteria import Criteria
 from pth2trt.pipeline.config.calibration_section import CalibrationSettings
+from pth2trt.pipeline.config.verify_section import VerifySettings
 from pth2trt.pipeline.errors import ConversionError, InputError
 from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.int8.calibrate import calibrate
@@ -13,6 +16,7 @@ from pth2trt.pipeline.precision.int8.grid import Grid
 from pth2trt.pipeline.precision.int8.layers import find_layers
 from pth2trt.pipeline.precision.int8.scales import Histogram
 from pth2trt.pipeline.precision.search import ranking
+from support.graphs import fixed
 from support.precisions import normal, typed
 
 N = {"n": (1, 4, 8)}
@@ -130,3 +134,9 @@ def test_class_scores_are_held_to_more_while_it_costs_few_weights(tmp_path):
     assert typed(tmp_path, "int8", text, weights, N, ROWS).precisions("a", "b", "y") == ["int8", "fp16", "int8"]
     costly = typed(tmp_path, "int8", FRAGILE, {**WEIGHTS, "far": 11.0}, N, ROWS)
     assert costly.check.figures["share"] == 1
+
+
+def test_log_probabilities_are_class_scores_once_they_are_written_out(tmp_path):
+    text = "g (float[n,32] x) => (float[n,40] y) { logits = MatMul(x, w) y = LogSoftmax(logits) }"
+    onnx.save(fixed(text, N, constants={"w": normal(32, 40)}).model, tmp_path / "net.onnx")
+    assert Criteria.of(read_declared(tmp_path / "net.onnx"), "int8", VerifySettings()).class_scores == {"y"}
