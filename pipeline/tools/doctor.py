@@ -76,7 +76,7 @@ def doctor(folder: Path | None = None) -> DoctorResult:
     errors: list[Diagnostic] = []
     export = "torch" in machine.packages
     abilities = {
-        "export": f"with torch {machine.packages['torch']}" if export else "only from ONNX: torch is not installed",
+        "export": f"with torch {machine.packages['torch']}" if export else "no: torch is not installed",
         "build": "no",
         "run engines": f"no: {why_no_gpu()}" if machine.gpu is None else "no",
     }
