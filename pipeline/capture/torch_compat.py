@@ -380,7 +380,7 @@ def symbolic_tracing() -> Iterator[None]:
         yield
 
 
-def retraced_with_autograd(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+def retraced_with_autograd(program: Any) -> Any:
     """To keep an operator such as `linear` whole, PyTorch takes away its derivative. Here each is taken apart."""
     with patch("torch.export.exported_program._override_composite_implicit_decomp", lambda *args: nullcontext()):
         return program.run_decompositions({})

@@ -43,7 +43,8 @@ def _listed(tensors: Any) -> list[Any]:
 
 def _steps_before(outputs: Sequence[Tensor]) -> set[Any]:
     """The nodes of autograd's own graph that these were computed from."""
-    pending, seen = [torch.autograd.graph.get_gradient_edge(output).node for output in outputs], set()
+    pending: list[Any] = [torch.autograd.graph.get_gradient_edge(output).node for output in outputs]
+    seen = set()
     while pending:
         if (step := pending.pop()) is not None and step not in seen:
             seen.add(step)

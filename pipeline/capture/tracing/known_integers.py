@@ -54,7 +54,7 @@ class _Unknown(Exception):
 
 class KnownIntegers:
     def __init__(self) -> None:
-        self._known = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._known = WeakIdKeyDictionary()
         """For each tensor, an array of Python's and symbolic numbers, and the count of writes at which it held them."""
 
     def read(self, function: Any, args: Any) -> Any:

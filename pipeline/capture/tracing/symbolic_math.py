@@ -119,7 +119,7 @@ def _clip(value: Any, low: Any, high: Any, out: None = None) -> Any:
     return value if high is None else np.minimum(value, high)
 
 
-_SCALAR_METHODS = {
+_SCALAR_METHODS: dict[str, Any] = {
     "__array_ufunc__": _array_ufunc,
     "astype": _astype,
     "round": _round,

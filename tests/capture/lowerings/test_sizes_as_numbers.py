@@ -53,6 +53,11 @@ def functions(x):
     return x * scales, x * (math.log(n, 512) + math.exp(-n / 100) + math.atan(n) + math.hypot(*x.shape))
 
 
+def ratios(x):
+    steps, ratio = torch.arange(len(x)), max(len(x) / 4, 1.0)
+    return steps * ratio, steps + ratio, steps - ratio, steps / len(x), steps / ratio, steps < ratio, x * ratio
+
+
 def logarithms_as_sizes(x):
     """Python's `log(125, 5)` is just above 3, and its `log10(1000)` is exact."""
     n = x.shape[0]
@@ -61,7 +66,7 @@ def logarithms_as_sizes(x):
 
 
 @pytest.mark.parametrize(
-    "function", [spaced, constructors, read_back, written_through_a_view, functions, logarithms_as_sizes]
+    "function", [spaced, constructors, read_back, written_through_a_view, functions, ratios, logarithms_as_sizes]
 )
 def test_the_graph_is_right_at_other_sizes(function):
     result = exported(module_of(function), ROWS, DIMS, export={"exporter": "dynamo"})

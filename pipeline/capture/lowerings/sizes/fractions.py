@@ -1,0 +1,36 @@
+"""Arithmetic between an integer tensor and a fraction that was computed from sizes."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...lowering import Lowering
+
+aten = torch.ops.aten
+_BINARY = (aten.add, aten.sub, aten.mul, aten.div, aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
+
+
+def _in_float(operator: Any, x: Any, number: Any, *args: Any, **kwargs: Any) -> Any:
+    is_fraction = isinstance(number, torch.SymFloat) or (operator is aten.div and isinstance(number, torch.SymInt))
+    if not is_fraction or not isinstance(x, Tensor) or x.is_floating_point() or x.is_complex() or args:
+        return NotImplemented
+    dtype = torch.get_default_dtype()
+    return operator.Tensor(x.to(dtype), torch.scalar_tensor(number, dtype=dtype), **kwargs)
+
+
+SIZE_FRACTIONS = Lowering(
+    "size-fractions",
+    """Integer tensors with a ratio of dynamic sizes, as in `torch.arange(keys) * (queries / keys)`.
+
+    The exporter promotes such a pair to an operator whose translation takes only a constant. Here both are cast first.
+    """,
+    decompositions={
+        overload: partial(_in_float, operator)
+        for operator in _BINARY
+        for overload in (operator.Tensor, operator.Scalar)
+    },
+)
