@@ -26,6 +26,7 @@ from ..store.manifest import Manifest, StoredEngine, stage_name
 from ..store.output_folder import STATE
 from . import trt
 from .gpu import find_gpu
+from .gpu_runner import CALLS_PER_LOAD
 from .session import Session, open_stored
 from .target import Runtime, obstacle
 
@@ -36,8 +37,6 @@ _Value = TypeVar("_Value")
 _Outputs = Callable[[Reference], Feed]
 
 _EIGHT_BITS = ("int8", "fp8")
-_CALLS_PER_LOAD = 10
-"""As `verify.timeout` says: TensorRT-RTX compiles as it loads."""
 
 
 def check_once(folder: Path, manifest: Manifest, stored: StoredEngine) -> Diagnostic | None:
@@ -86,7 +85,7 @@ class _Replay:
         if not references:
             return "no reference values are stored"
         opening = partial(open_stored, self._folder, self._manifest, self._stored)
-        session = self._in_time("loading it", opening, calls=_CALLS_PER_LOAD)
+        session = self._in_time("loading it", opening, calls=CALLS_PER_LOAD)
         errors = self._errors(session, references)
         self._in_time("closing it", session.close)
         if errors and not self._graph and self._stored.precision in _EIGHT_BITS and self._has_padding():
