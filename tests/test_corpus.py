@@ -35,7 +35,7 @@ COUNTED = {
     if path.stem in KERNELS
 }
 RELEASE = ".".join(torch.__version__.split(".")[:2])
-REFUSED = {"2.8": ["float_input_sets_shape", "quantile_rank"]}
+REFUSED = {"2.8": ["float_input_sets_shape", "quantile_rank", "flex_attention", "mask_from_max_length"]}
 """What a release of PyTorch cannot trace, as docs/soundness.md lists it."""
 
 

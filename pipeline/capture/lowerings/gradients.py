@@ -69,6 +69,9 @@ def _grad(
     given = [None] * len(outputs) if grad_outputs is None else _listed(grad_outputs)
     weights = [torch.ones_like(y) if weight is None else weight for y, weight in zip(outputs, given, strict=True)]
     found = [each if create_graph else each.detach() for each in _GRADIENTS(outputs, inputs, weights, create_graph)]
+    # PyTorch 2.8 keeps gradients off while it traces, so nothing tells which inputs are unused.
+    if not all(output.requires_grad for output in outputs):
+        return tuple(found)
     steps = _steps_before(outputs)
     return tuple(
         gradient if materialize_grads or torch.autograd.graph.get_gradient_edge(x).node in steps else None
