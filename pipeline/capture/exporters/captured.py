@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...errors import Diagnostic
 from ..evidence.candidate import Candidate
-from ..extensions.substitutes import StandIn
+
+if TYPE_CHECKING:
+    from ..extensions.substitutes import StandIn
 
 
 @dataclass(frozen=True)
