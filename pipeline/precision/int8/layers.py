@@ -12,6 +12,7 @@ from ...graph.floats import is_floating
 from ...graph.ir import Body, Node, Value
 from ...graph.operators import LAYERS, RESHAPES
 from ...graph.walking import before, consumers
+from ...surgery.capabilities.halves import is_scaled_gemm
 
 NARROWEST = 16
 """Below this many channels, 8-bit tensor cores are not used."""
@@ -57,10 +58,6 @@ class Layer:
         if outputs is not None:
             blocks *= outputs.reshape(self.groups, -1, 1, 1).astype(np.float32)
         return result
-
-
-def is_scaled_gemm(node: Node) -> bool:
-    return node.op == "Gemm" and any(node.attrs.get(name, 1.0) != 1 for name in ("alpha", "beta"))
 
 
 def output_axis(layer: Node, weight_rank: int) -> int:

@@ -9,6 +9,8 @@ from ...graph.shapes.control import runs_every_trip
 from ...graph.sizes import Size, symbols_in
 from .limit import EVERY, MAX_RANK, OLDEST, Limit
 
+CUT_TO_TURNS = "cut-to-turns"
+"""Marks a Loop whose stacked rows were cut to its number of turns. Later rules may remove that Slice."""
 _RECURRENT = "LSTM GRU RNN"
 
 
@@ -43,18 +45,9 @@ def has_trip_limit(node: Node) -> bool:
 
 def scans_unknown_count(node: Node) -> bool:
     stacks = node.outputs[len(node.inputs) - 2 :]
-    uncut = any(not _cuts_to_turns(user, node) for value in stacks for user in value.users)
-    return uncut and not (has_trip_limit(node) and runs_every_trip(node))
-
-
-def _cuts_to_turns(user: Node, loop: Node) -> bool:
-    """Whether this is a Slice that ends at the Loop's first carried value, as the rule `count-turns` writes it."""
-    if user.op != "Slice" or not has_trip_limit(loop):
+    if CUT_TO_TURNS in node.marks or not any(value.users for value in stacks):
         return False
-    end = user.inputs[2]
-    while step := end.made_by("Reshape", "Squeeze", "Unsqueeze", "CumSum"):
-        end = step.inputs[0]
-    return end is loop.outputs[0]
+    return not (has_trip_limit(node) and runs_every_trip(node))
 
 
 def reads_unbound_input(node: Node) -> bool:

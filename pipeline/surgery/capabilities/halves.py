@@ -24,12 +24,16 @@ _PIXEL_PLUGINS = operator_names("DeformConv RoiAlign")
 _SUMS = "CumSum GlobalLpPool LpNormalization ReduceL2 ReduceLogSum ReduceSumSquare"
 
 
+def is_scaled_gemm(node: Node) -> bool:
+    return node.op == "Gemm" and any(node.attrs.get(name, 1.0) != 1 for name in ("alpha", "beta"))
+
+
 def lacks_half_form(node: Node, half: DType) -> bool:
     """Whether some TensorRT would reject or miscompute the node, if it were in this type."""
     if node.op == "LSTM" and (node.input(4) or not node.input(5) or not node.input(6)):
         return True  # The parser masks by the lengths, and starts the states, with fp32 zeros.
-    if node.op == "Gemm":
-        return any(node.attrs.get(name, 1.0) != 1 for name in ("alpha", "beta"))
+    if is_scaled_gemm(node):
+        return True
     if node.op == "ScatterElements":
         return node.attrs.get("reduction") in ("add", "mul")  # The plugin rounds after each update.
     return node.op in _FP32_CONSTANTS or node.op in _PIXEL_PLUGINS or (half == BF16 and node.op in _NO_BF16)

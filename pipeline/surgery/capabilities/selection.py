@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import numpy as np
 
 from ...graph.ir import Node, Value
 from ...graph.shapes.spans import numbers, span_in
@@ -34,7 +34,9 @@ def counts_back_on_dynamic_axis(node: Node) -> bool:
         lengths = (data.shape[node.attrs.get("axis", 0)],)
     if is_static(lengths) or _is_counted_from_start(indices):
         return False
-    return -math.inf < numbers(span_in(indices, node.body.region), node.body.region)[0] < 0
+    lowest, _ = numbers(span_in(indices, node.body.region), node.body.region)
+    # An int32 of which nothing is known has its type's bounds.
+    return np.iinfo(np.int32).min < lowest < 0
 
 
 def _is_counted_from_start(indices: Value) -> bool:

@@ -117,13 +117,16 @@ def _cropped(op: Builder, x: Value, crops: list[tuple[Size, Size]]) -> Value:
 def state_squeezed_axes(node: Node, op: Builder) -> Replacement:
     """Names the axes of a Squeeze of a dynamic shape, which classic TensorRT does not work out.
 
-    Squeeze(x: [n, 1])   →   Squeeze(x, [1])
+    An axis that is 1 only at some sizes stays, as it does in TensorRT-RTX. The `fix` check finds where that matters.
+
+        Squeeze(x: [n, 1])   →   Squeeze(x, [1])
     """
     x = node.inputs[0]
     if node.input(1) is not None:
         return None
     ones = [axis for axis, size in enumerate(x.shape) if op.equal(size, 1)]
-    if any(op.bounds(size)[0] <= 1 for axis, size in enumerate(x.shape) if axis not in ones):
+    may_shrink = any(op.region.is_equal(size, 1) != 0 for axis, size in enumerate(x.shape) if axis not in ones)
+    if may_shrink and node.outputs[0] in op.context.graph.outputs:
         raise Decline("its result has fewer axes at some sizes than at others", "name the axis: `squeeze(dim)`")
     return op.Squeeze(x, ones) if ones else x
 

@@ -7,7 +7,7 @@ import numpy as np
 from ....graph.sizes import product
 from ...capabilities.selection import counts_back_on_dynamic_axis, ranked_axis, ranks_outer_axis
 from ...rule import Builder, Node, Replacement, rule
-from ..blocks import indexed_axes
+from ..blocks import from_start, indexed_axes
 
 
 @rule("TopK", "ArgMax", "ArgMin", "Hardmax", only_if_rejected=True)
@@ -42,10 +42,8 @@ def negative_indices(node: Node, op: Builder) -> Replacement:
         )
     first, count = (node.attrs.get("batch_dims", 0), indexed_axes(indices)) if node.op == "GatherND" else (axis, 1)
     lengths = op.Shape(data, start=first, end=first + count)
-    indices = op.cast(indices, np.int64)
-    shifted = op.Add(indices, lengths if indices.rank else op.Squeeze(lengths, [0]))
-    counted = op.assume(op.Where(op.Less(indices, 0), shifted, indices), bounds=(0, np.iinfo(np.int32).max))
-    return op.copy(node, [data, counted])
+    counted = from_start(op, indices, lengths if indices.rank else op.Squeeze(lengths, [0]))
+    return op.copy(node, [data, op.assume(counted, bounds=(0, np.iinfo(np.int32).max))])
 
 
 @rule("OneHot", only_if_rejected=True)

@@ -5,7 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ....graph.operators import RECURRENT
-from ...capabilities.control import has_trip_limit, reads_unbound_input, scans_from_the_end, scans_unknown_count
+from ...capabilities.control import (
+    CUT_TO_TURNS,
+    has_trip_limit,
+    reads_unbound_input,
+    scans_from_the_end,
+    scans_unknown_count,
+)
 from ...rule import Builder, Decline, Node, Replacement, Value, rule
 
 
@@ -30,7 +36,10 @@ def count_turns(node: Node, op: Builder) -> Replacement:
         return goes_on if node.input(1) else None, [op.Add(turn, 1), *results[:carried]], results[carried:]
 
     turns, *results = op.loop(node.input(0), node.input(1), [op.constant(0, np.int64), *node.inputs[2:]], step)
-    return [*results[:carried], *(op.slice(rows, 0, 0, turns) if cuts else rows for rows in results[carried:])]
+    if not cuts:
+        return results
+    turns.inputs[0].marks.add(CUT_TO_TURNS)
+    return [*results[:carried], *(op.slice(rows, 0, 0, turns) for rows in results[carried:])]
 
 
 @rule("Scan", only_if_rejected=True)

@@ -24,6 +24,7 @@ CONSTANTS = {
     "two": np.float32(2),
     "twenty": np.float32(20),
     "three": 3,
+    "first": [0],
     "nine": 9,
     "yes": True,
     "last": -1,
@@ -134,6 +135,33 @@ def test_branches_that_differ_in_a_size_from_the_data():
         y = If(c) <then_branch = t () => (float[] a) { a = Neg(some) },
                    else_branch = e () => (float[] b) { b = Neg(x) }> }"""
     assert fixed(text, N, constants={"zero": np.float32(0)}, build=True).fired["equal-branch-shapes"]
+
+
+@pytest.mark.parametrize("step", ["ReduceMean(rows, first)", "Gather(rows, last)"])
+def test_a_loop_is_cut_once_though_its_slice_is_merged_into_a_reader(step):
+    text = f"""g (float[2] x) => (float[] y) {{
+        start = Exp(x)  end, rows = Loop(nine, yes, start) <{DOUBLING}>  y = {step} }}"""
+    fired = fixed(text, constants=CONSTANTS, build=True).fired
+    assert fired["count-turns"] == fired["fixed-size"] == 1
+
+
+def test_an_int32_index_of_which_nothing_is_known_is_left_alone():
+    text = "g (float[n,2] x, float[3] place) => (float[] y) { i = Cast <to=6> (place)  y = Gather(x, i) }"
+    assert not fixed(text, N, ranges={"place": (0, 1)}).fired
+
+
+def test_a_squeeze_of_selected_indices_converts_as_it_did_in_the_release():
+    text = """g (float[n] x) => (float y) {
+        large = Greater(x, one)  found = NonZero(large)  rows = Transpose(found)  i = Squeeze(rows)
+        picked = Gather(x, i)  y = ReduceSum <keepdims=0> (picked) }"""
+    feeds = [{"x": np.float32(x)} for x in ([0, 0], [0, 3], [2, 3])]
+    assert fixed(text, N, constants=CONSTANTS, feeds=feeds, build=True).fired["state-squeezed-axes"]
+
+
+@pytest.mark.parametrize("steps", ["y = Squeeze(x)", "s = Squeeze(x)  y = Relu(s)"])
+def test_a_squeeze_that_changes_the_rank_of_an_output_is_refused_at_its_line(steps):
+    with pytest.raises((ConversionError, AssertionError), match=r"(?s)net.py:1: .*state-squeezed-axes"):
+        fixed(f"g (float[n,1,3] x) => (float[] y) {{ {steps} }}", {"n": (1, 2, 3)})
 
 
 def test_a_loop_that_stacks_without_a_limit_is_refused_at_its_line():
