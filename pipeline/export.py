@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -93,21 +92,16 @@ def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Cap
 
 def _keep_wrong_graph(error: BaseException | None, graph: Path) -> None:
     """With the input that shows it, under the inputs' names, and PyTorch's answer under `expected/`."""
-    import numpy as np
-
     from .capture.diagnose.mismatch import WrongGraph
     from .capture.to_onnx.interface import write
+    from .graph.arrays import save_arrays
 
     while error and not isinstance(error, WrongGraph):
         error = error.__cause__
     if isinstance(error, WrongGraph):
         write(error.model, graph)
-        arrays: dict[str, Any] = error.probe.inputs | {f"expected/{n}": x for n, x in error.probe.outputs.items()}
-        with zipfile.ZipFile(graph.with_name(graph.name.removesuffix(".onnx") + ".failing_input.npz"), "w") as archive:
-            for name, array in arrays.items():
-                # np.savez would take an input named `file` for its own parameter.
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
-                    np.save(stream, array)
+        arrays = error.probe.inputs | {f"expected/{name}": x for name, x in error.probe.outputs.items()}
+        save_arrays(graph.with_name(graph.name.removesuffix(".onnx") + ".failing_input.npz"), arrays)
 
 
 def check_export(graph: Path, references: Path) -> Check:

@@ -32,7 +32,7 @@ def untraceable(variant: Variant, wrapped: WrappedModel) -> ConversionError:
         return wrapped.refusal_for(error)
     if isinstance(error, Unsupported):
         return ConversionError(Diagnostic(error.reason, where, notes, error.help))
-    if quantized := refusal_of_int8_layers(wrapped.model, where):
+    if quantized := refusal_of_int8_layers(wrapped.model, where or wrapped.config.where("model")):
         return ExporterFault(quantized)
     if torch_compat.is_undecided_condition(error) or torch_compat.is_unknown_result(error):
         # The TorchScript tracer would freeze the answer of an operator that returns a Python value, with no warning.

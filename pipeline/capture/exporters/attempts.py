@@ -101,8 +101,8 @@ class Exporters:
                 raise
             try:
                 return self._covered(other)
-            except ExporterFault:
-                raise fault from None
+            except ExporterFault as later:
+                raise (later if other.shadowed and _got_past(fault, tracer, other) else fault) from None
 
     def _shadowing_as_needed(self, tracer: Tracer) -> Captured:
         while True:
@@ -178,6 +178,12 @@ class Exporters:
             if not (probe.outputs or probe.raised) and region and not region.rejected:
                 shapes = region.variant.output_shapes(probe.sizes)
                 probe.shapes = dict(zip(self.wrapped.outputs.values(), shapes, strict=True))
+
+
+def _got_past(fault: ExporterFault, first: Tracer, second: Tracer) -> bool:
+    """Whether the second trace came as far as the first one's fault, and was not broken earlier by its shadowing."""
+    where = fault.diagnostics[0].where
+    return where is not None and second.lines >= first.lines | {(where.file, where.line)}
 
 
 def _domains(coverage: Coverage) -> list[Callable[[Sizes], bool]]:

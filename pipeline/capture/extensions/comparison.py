@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...config.code_files import owner_of
 from ...errors import ConversionError, Diagnostic
 from .. import torch_compat
 from ..diagnose.source_lines import summary_of
@@ -26,7 +27,9 @@ def compare(name: str, use: Use) -> str:
     """What came of it, in words. A difference is a ConversionError, since the reference has it too."""
     if use.real is None:
         return "the real kernel is not installed"
-    if not (device := kernel_device()):
+    # The user's copy of a library may have been changed, or written for the CPU.
+    is_users = inspect.isfunction(use.real) and owner_of(use.real.__code__.co_filename) == "user"
+    if not (device := kernel_device() or ("cpu" if is_users else None)):
         return "not compared with the real kernel: there is no GPU"
     if use.call is None:
         return "not compared with the real kernel: no probe reached it"

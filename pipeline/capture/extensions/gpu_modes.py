@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -25,8 +26,9 @@ _listeners: list[Callable[[str], None]] = []
 
 @contextmanager
 def without_gpu_modes(folder: Path, warnings: list[Diagnostic]) -> Iterator[None]:
-    """Adds a warning for the first line of the model that uses each."""
-    sources, make = SourceFinder(folder), torch.autocast.__init__
+    """Adds a warning for the first line of the model that uses each. Other threads keep their autocast."""
+    sources, exporting = SourceFinder(folder), threading.current_thread()
+    make, switch_on, switch_off = torch.autocast.__init__, torch.autocast.__enter__, torch.autocast.__exit__
 
     def warn(message: str) -> None:
         if all(warning.message != message for warning in warnings) and (where := sources.here()):
@@ -39,13 +41,18 @@ def without_gpu_modes(folder: Path, warnings: list[Diagnostic]) -> Iterator[None
         self.asked_for = enabled
 
     def enter(self: Any) -> Any:
+        if threading.current_thread() is not exporting:
+            return switch_on(self)  # type: ignore[no-untyped-call]
         if getattr(self, "asked_for", True):
             warn(_AUTOCAST)
         return self
 
+    def leave(self: Any, *error: Any) -> Any:
+        return False if threading.current_thread() is exporting else switch_off(self, *error)
+
     with ExitStack() as stack:
         stack.enter_context(torch.autocast("cpu", enabled=False))  # The caller of the API may have it on.
-        methods: dict[str, Any] = {"__init__": remember, "__enter__": enter, "__exit__": lambda *_: False}
+        methods: dict[str, Any] = {"__init__": remember, "__enter__": enter, "__exit__": leave}
         stack.enter_context(patch.multiple(torch.autocast, **methods))
         _listeners.append(warn)
         stack.callback(_listeners.pop)

@@ -44,7 +44,7 @@ class Importer(MetaPathFinder):
         self._stubs, self._needed, self._watched, self._on_import = stubs, needed, watched, on_import
         self.served: list[str] = []
         self.withheld: set[str] = set()
-        """Known packages that the user's code seemed able to do without. Those in `needed` are never withheld."""
+        """Known modules that the user's code seemed able to do without. Those in `needed` are never withheld."""
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -83,11 +83,14 @@ class Importer(MetaPathFinder):
         if not any(is_model_file(frame.f_code.co_filename) for frame in frames):
             return False
         asks_only = any(frame.f_code is importlib.util.find_spec.__code__ for frame in frames[:3])
-        if not asks_only and not (extension.package and any(map(_can_do_without, frames))):
+        doing_without = _importer() if asks_only else next(filter(_can_do_without, frames), None)
+        if doing_without is None:
             return True
-        if (importer := _importer()) and owner_of(importer.f_code.co_filename) == "user":
+        if owner_of(doing_without.f_code.co_filename) == "user":
             self.withheld.add(name)
-        return False
+            return False
+        # Installed code is not imported again, and that around a compiled module often needs it after all.
+        return not (asks_only or extension.package)
 
     def _stub(self, name: str, extension: Extension | None) -> ModuleSpec:
         def fill(module: ModuleType) -> None:

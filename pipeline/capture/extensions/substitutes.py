@@ -86,10 +86,11 @@ class Substitutes:
         where = self._config.where("model", "stubs")
         self.warnings += [Diagnostic(f"the stub `{name}` was never imported", where, help="remove it") for name in idle]
         replaced = without_absolute_paths([[each.target, each.source] for each in self._replacements])
+        uses = dict(self.uses)  # A kernel that is being compared may call another's stand-in.
         return (
             *(StandIn(name, "stub", "imported as empty") for name in self._config.model.stubs if name not in idle),
             *(StandIn(target, "replaced", source) for target, source in replaced),
-            *(StandIn(name, "built-in", f"{u.kernel.computes}; {compare(name, u)}") for name, u in self.uses.items()),
+            *(StandIn(name, "built-in", f"{u.kernel.computes}; {compare(name, u)}") for name, u in uses.items()),
         )
 
     def explained(self, error: InputError) -> InputError:
@@ -113,6 +114,8 @@ class Substitutes:
             vars(module).update({**extension.extras, **kernels})
             self._trust(module, *kernels.values())
             return
+        if _only_shares_its_name(module, extension):
+            return
         for name, kernel in extension.kernels.items():
             # A package offers again what its inner module has, and an older release lacks some.
             if (real := vars(module).get(name)) and not self._is_stood_in(real):
@@ -134,6 +137,17 @@ class Substitutes:
         return any(value is each for each in self._stood_in)
 
 
+def _only_shares_its_name(module: ModuleType, extension: Extension) -> bool:
+    """A Python file of the user's may compute anything, unless it is part of a copy of the library."""
+    in_library = extension.package and is_within(module.__package__ or "", extension.package)
+    return _is_users_python(module) and not in_library
+
+
+def _is_users_python(module: object) -> bool:
+    file = getattr(module, "__dict__", {}).get("__file__") or ""
+    return file.endswith(".py") and owner_of(file) == "user"
+
+
 def with_substitutes(config: Config, work: Callable[[Substitutes], T], may_reload: bool = True) -> T:
     """`work` loads and calls the model.
 
@@ -147,8 +161,7 @@ def with_substitutes(config: Config, work: Callable[[Substitutes], T], may_reloa
         if not (first.importer.withheld and may_reload):
             raise
         for name in set(sys.modules) - before:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
-            if file.endswith(".py") and owner_of(file) == "user":
+            if _is_users_python(sys.modules[name]):
                 forget_module(name)
         second = Substitutes(config, first.importer.withheld)
         try:

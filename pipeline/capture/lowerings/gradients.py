@@ -122,8 +122,11 @@ def _retarget(program: Any, functions: dict[Any, Any]) -> bool:
 
 
 def _take_gradients(program: Any) -> Any:
-    if not _retarget(program, {_VARIABLE: _variable, _GRADIENTS: _gradients}):
+    if not _retarget(program, {_GRADIENTS: _gradients}):
+        # Many models mark a variable only for training. A second trace would take their attention apart.
+        _retarget(program, {_VARIABLE: aten.alias.default})
         return program
+    _retarget(program, {_VARIABLE: _variable})
     program = torch_compat.retraced_with_autograd(program)
     # PyTorch applies no table's decomposition to these two.
     _retarget(program, {aten.silu_backward.default: _silu_backward, aten.mish_backward.default: _mish_backward})

@@ -149,10 +149,11 @@ def _standing_in(value: Any) -> Any:
     return _Constant(value) if _is_sparse(value) and not torch_compat.is_traced(value) else value
 
 
-def _product(left: Any, right: Any, *reduction: Any, **options: Any) -> Any:
-    if reduction or options:
+def _product(*operands: Any, **options: Any) -> Any:
+    """Every model's products come through here, also with their arguments by name."""
+    if len(operands) != 2 or options:
         return NotImplemented
-    left, right = _standing_in(left), _standing_in(right)
+    left, right = map(_standing_in, operands)
     if isinstance(right, _Sparse):
         return left @ right.to_dense()
     return left.times(right) if isinstance(left, _Sparse) else NotImplemented

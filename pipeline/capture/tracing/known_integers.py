@@ -90,7 +90,8 @@ class KnownIntegers:
             return np.array(operand, object)
         if isinstance(operand, (list, tuple)) and operand:
             parts = [self._values(each) for each in operand]
-            return np.stack(parts)
+            if len({part.shape for part in parts}) == 1:
+                return np.stack(parts)
         raise _Unknown
 
     def _compute(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -46,6 +46,8 @@ class Tracer:
     shadowed: list[Namespace] = field(default_factory=list)
     """The modules in which `int`, `float`, `len` and `math` keep sizes symbolic."""
     may_shadow: bool = True
+    lines: set[tuple[str, int]] = field(default_factory=set)
+    """Those of the model at which a trace has recorded an operator."""
 
     def shadows(self, namespace: Namespace) -> bool:
         return any(namespace is shadowed for shadowed in self.shadowed)
@@ -69,6 +71,7 @@ class Tracer:
             """PyTorch keeps only frames named `forward`, which loses the line inside every helper function."""
             if node.op == "call_function" and (source := current_source(wrapped.sources)):
                 node.meta["stack_trace"] = provenance.encode(source)
+                self.lines.add((source.file, source.line))
 
         # Tracing reads no values, so these pages are never touched, however large the size.
         example = tuple(torch.empty(s.shape_at(sizes), dtype=getattr(torch, s.dtype)) for s in profile.inputs)

@@ -1,9 +1,12 @@
 """Autocast, pinned attention kernels, and operators of `torch.library`."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import onnx
 import pytest
 import torch
 
+from pth2trt.pipeline.capture.extensions.gpu_modes import without_gpu_modes
 from pth2trt.pipeline.errors import ConversionError
 from support.convert import exported, module_of
 from support.extensions import export, model_of
@@ -28,6 +31,17 @@ def test_modes_for_the_gpu_are_switched_off(repo, function, warned):
     assert [(warned in warning.message, warning.where.file) for warning in found] == [(True, "net.py")] * bool(warned)
     assert result.exported.graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.FLOAT
     assert result.export.exporter == "dynamo"
+
+
+def test_another_thread_of_the_caller_keeps_its_autocast(tmp_path):
+    def types():
+        with torch.autocast("cpu", torch.bfloat16):
+            inside = torch.eye(2) @ torch.eye(2)
+        return inside.dtype, (torch.eye(2) @ torch.eye(2)).dtype
+
+    with without_gpu_modes(tmp_path, []), ThreadPoolExecutor(1) as other:
+        assert types() == (torch.float32, torch.float32)
+        assert other.submit(types).result() == (torch.bfloat16, torch.float32)
 
 
 @torch.library.custom_op("tests::halves", mutates_args=())

@@ -213,6 +213,12 @@ def test_flash_attention(given):
     assert_same(flash_attn.flash_attn_qkvpacked_func(qkv[None, :3], **given)[0], wanted[:3])
 
 
+def test_flash_attention_reads_no_key_past_the_last_sequence():
+    x, bounds = randn(7, 4, 3), torch.tensor([0, 2, 5])
+    expected = torch.cat([attended(part, part, part) for part in (x[:2], x[2:5])])
+    assert_same(flash_attn.flash_attn_varlen_func(x, x, x, bounds, bounds, 3, 3)[:5], expected)
+
+
 def test_flash_attention_with_slopes_for_each_row():
     q, slopes = randn(2, 3, 4, 3), torch.stack([SLOPES, SLOPES.flip(0)])
     expected = torch.stack([attended(q[n], q[n], q[n], alibi_slopes=slopes[n]) for n in range(2)])

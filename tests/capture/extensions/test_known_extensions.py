@@ -5,7 +5,7 @@ import torch
 
 from pth2trt.pipeline.capture.extensions import comparison
 from pth2trt.pipeline.errors import ConversionError
-from support.extensions import export, model_of, refused
+from support.extensions import answer, export, model_of, refused
 
 IMAGE = {"x": {"shape": ["batch", 4, "height", "width"]}}
 SIDES = {
@@ -89,6 +89,7 @@ except ImportError:
     flash_attn_func = None
 """
 HEADS = {"x": [1, 3, 2, 4]}
+CORRELATE = "(correlation_cuda.forward(x, x, x, x, y := x.new(), 0, 1, 0, 1, 1, 1), y)[1]"
 
 
 @pytest.mark.parametrize(
@@ -97,6 +98,24 @@ HEADS = {"x": [1, 3, 2, 4]}
 )
 def test_a_model_with_a_path_of_its_own_keeps_to_it(repo, imports, has_it):
     assert not export(repo, model_of(f"1 / 0 if {has_it} else x + 1", imports), inputs=HEADS).export.stand_ins
+
+
+def test_a_model_with_a_path_of_its_own_for_a_compiled_module_keeps_to_it(repo):
+    top = "try:\n    from mmcv._ext import nms\nexcept ImportError:\n    nms = torch.neg"
+    repo.write("mmcv/__init__.py", "")
+    assert answer(export(repo, model_of("nms(x)", top)), 2, 3) == [-2, -3]
+
+
+def test_a_model_that_catches_the_import_error_of_a_compiled_module_and_needs_it_gets_it(repo):
+    top = "try:\n    import correlation_cuda\nexcept ImportError:\n    pass"
+    assert export(repo, model_of(CORRELATE, top), inputs=HEADS).export.stand_ins
+
+
+@pytest.mark.parametrize(("module", "function"), [("flash_attn", "flash_attn_func"), ("correlation_cuda", "forward")])
+def test_a_file_of_the_users_with_the_name_of_an_extension_is_left_alone(repo, module, function):
+    repo.write(f"{module}.py", f"def {function}(q, k, v): return q + k + v")
+    result = export(repo, model_of(f"{module}.{function}(x, x, x)", f"import {module}"), inputs=HEADS)
+    assert not result.export.stand_ins and set(result.ops) == {"Add"}
 
 
 def test_a_model_that_catches_the_import_error_and_needs_the_kernel_gets_it(repo):
@@ -145,9 +164,10 @@ INSTALLED = """
 """
 
 
-def with_installed_kernel(repo, scale):
-    repo.write("flash_attn/__init__.py", "from .flash_attn_interface import flash_attn_func")
-    repo.write("flash_attn/flash_attn_interface.py", INSTALLED.format(scale=scale))
+def with_kernel_in(folder, repo, monkeypatch, scale):
+    repo.write(f"{folder}/flash_attn/__init__.py", "from .flash_attn_interface import flash_attn_func")
+    repo.write(f"{folder}/flash_attn/flash_attn_interface.py", INSTALLED.format(scale=scale))
+    monkeypatch.syspath_prepend(repo.folder / folder)
     model = model_of("flash_attn_func(x, x.cos(), x, causal=False)", "from flash_attn import flash_attn_func")
     return export(repo, model, inputs=HEADS).export.stand_ins[0].detail
 
@@ -162,24 +182,23 @@ def with_installed_kernel(repo, scale):
 )
 def test_an_installed_kernel_is_stood_in_for_and_compared(repo, monkeypatch, device, scale, said):
     monkeypatch.setattr(comparison, "kernel_device", lambda: device)
-    assert said in with_installed_kernel(repo, scale)
+    assert said in with_kernel_in("site-packages", repo, monkeypatch, scale)
     import net
 
     assert net.flash_attn_func.__module__ == "flash_attn.flash_attn_interface"
     assert "is_cuda" not in vars(torch.Tensor)
 
 
-def test_an_installed_kernel_that_computes_something_else_is_an_error(repo, monkeypatch):
-    monkeypatch.setattr(comparison, "kernel_device", lambda: "cpu")
+@pytest.mark.parametrize(("folder", "device"), [("site-packages", "cpu"), ("vendored", None)])
+def test_a_kernel_that_computes_something_else_is_an_error(repo, monkeypatch, folder, device):
+    monkeypatch.setattr(comparison, "kernel_device", lambda: device)
     with pytest.raises(ConversionError, match="flash_attn:flash_attn_func differs from the real kernel"):
-        with_installed_kernel(repo, 1)
+        with_kernel_in(folder, repo, monkeypatch, 1)
 
 
 def test_a_kernel_that_writes_its_answer_is_compared_by_what_it_wrote(repo, monkeypatch):
     monkeypatch.setattr(comparison, "kernel_device", lambda: "cpu")
-    repo.write(
-        "correlation_cuda.py", "def forward(a, b, _, __, out, *rest): out.resize_(1, 1, 2, 4).copy_((a * b).sum(1))"
-    )
-    call = "(correlation_cuda.forward(x, x, x, x, y := x.new(), 0, 1, 0, 1, 1, 1), y)[1]"
+    kernel = "def forward(a, b, _, __, out, *rest): out.resize_(1, 1, 2, 4).copy_((a * b).sum(1))"
+    monkeypatch.syspath_prepend(repo.write("site-packages/correlation_cuda.py", kernel).parent)
     with pytest.raises(ConversionError, match=r"differs from the real kernel by 6\.7e-01"):
-        export(repo, model_of(call, "import correlation_cuda"), inputs=HEADS)
+        export(repo, model_of(CORRELATE, "import correlation_cuda"), inputs=HEADS)

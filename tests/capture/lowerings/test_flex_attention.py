@@ -8,8 +8,13 @@ from torch.nn.attention.flex_attention import and_masks, create_block_mask, flex
 
 from support.convert import exported, module_of
 from support.lowered import Function
+from support.torch_releases import not_on_pytorch_2_8
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:flex_attention", "ignore:return_lse")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:flex_attention", "ignore:return_lse"),
+    not_on_pytorch_2_8("flex_attention"),
+]
 
 
 def test_a_mask_from_an_input_through_a_partial():

@@ -9,6 +9,7 @@ from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from support.convert import exported, module_of
 from support.lowered import Function
+from support.torch_releases import not_on_pytorch_2_8
 
 POINTS, DIMS = {"x": ["n", 3]}, {"n": (2, 4, 20)}
 
@@ -38,11 +39,19 @@ def functional(x, net):
     return torch.func.grad(lambda points: net(points).sum())(x)
 
 
-@pytest.mark.parametrize(("function", "activation"), [(curvature, nn.Tanh), (descent, nn.SiLU), (functional, nn.Mish)])
+@pytest.mark.parametrize(
+    ("function", "activation"),
+    [
+        (curvature, nn.Tanh),
+        pytest.param(descent, nn.SiLU, marks=not_on_pytorch_2_8("backward")),
+        pytest.param(functional, nn.Mish, marks=not_on_pytorch_2_8("func.grad")),
+    ],
+)
 def test_the_backward_pass_is_in_the_graph(function, activation):
     exported(energy(function, activation), POINTS, DIMS).assert_right_at({"n": 2}, {"n": 17})
 
 
+@not_on_pytorch_2_8("allow_unused")
 def test_a_model_may_leave_it_to_its_caller_to_switch_gradients_on():
     def forces(x):
         unused = torch.zeros(3, requires_grad=True)
@@ -76,3 +85,12 @@ def test_a_backward_of_its_own_is_refused():
 
     with pytest.raises(ConversionError, match=r"test_gradients\.py:\d+"):
         exported(module_of(slope), POINTS, DIMS)
+
+
+def test_a_variable_whose_gradient_is_never_taken_changes_nothing():
+    def attend(x, wanted):
+        x = x[None, None].sin().requires_grad_(wanted)
+        return nn.functional.scaled_dot_product_attention(x, x, x)
+
+    plain, marked = (exported(Function(attend, wanted=wanted), POINTS, DIMS) for wanted in (False, True))
+    assert (marked.ops - plain.ops).keys() <= {"Identity"} and not plain.ops - marked.ops

@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch import nn
 
+from pth2trt.pipeline.config.reading import load_config
 from pth2trt.pipeline.errors import ConversionError
+from pth2trt.pipeline.export import export_model
 from support.convert import convert, exported, module_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -23,10 +25,13 @@ def test_a_trained_model_keeps_its_scales_before_and_after_convert():
     assert exported(prepared.apply(quantization.disable_observer), ROWS, DIMS).ops["DequantizeLinear"]
 
 
-def test_int8_kernels_that_no_exporter_takes_are_told_what_to_give():
+def test_int8_kernels_that_no_exporter_takes_are_told_what_to_give(tmp_path):
     model = quantization.quantize_dynamic(nn.Sequential(nn.ReLU(), nn.Linear(4, 3)))
-    with pytest.raises(ConversionError, match=r"(?s)own int8 kernels.*1 \(Linear\).*precision: int8"):
-        exported(model, ROWS, DIMS)
+    config = tmp_path / "model.yaml"
+    config.write_text("inputs: {x: [2, 4]}\nmodel: {file: int8.pt}\n")
+    config.with_name("int8.pt").touch()
+    with pytest.raises(ConversionError, match=r"(?s)model.yaml:2.*own int8 kernels.*1 \(Linear\).*precision: int8"):
+        export_model(load_config(config), tmp_path / "model.onnx", tmp_path / "references.npz", model)
 
 
 def test_the_operators_of_convert_pt2e_keep_their_range():

@@ -12,6 +12,7 @@ from pth2trt.pipeline.capture.lowerings.sizes.ranges import linspace
 from pth2trt.pipeline.errors import ConversionError
 from support.convert import exported, module_of
 from support.lowered import Function
+from support.torch_releases import not_on_pytorch_2_8
 
 ROWS, DIMS = {"x": ["n", 4]}, {"n": (1, 8, 1100)}
 SIZES = [{"n": n} for n in (1, 2, 9, 125, 999, 1000, 1024, 1025)]
@@ -31,6 +32,14 @@ def constructors(x):
         torch.LongTensor([n]) + torch.as_tensor(x.shape) + torch.from_numpy(np.array(x.shape)),
         x.new_tensor([n, 2]).sum() + x.new(n, 4).fill_(2) + torch.FloatTensor(x.size()).zero_(),
     )
+
+
+def constructors_as_types(x, kind=torch.FloatTensor):
+    def scaled(y: torch.FloatTensor | None, factor: int | torch.LongTensor):
+        return y * factor
+
+    assert kind == torch.FloatTensor != torch.LongTensor and torch.FloatTensor in {kind}
+    return scaled(x, torch.tensor([torch.tensor([1]), 2, 3, 4]))
 
 
 def read_back(x):
@@ -55,7 +64,8 @@ def functions(x):
 
 def ratios(x):
     steps, ratio = torch.arange(len(x)), max(len(x) / 4, 1.0)
-    return steps * ratio, steps + ratio, steps - ratio, steps / len(x), steps / ratio, steps < ratio, x * ratio
+    sums = steps + ratio, steps - ratio, ratio - steps, 1.5 - steps
+    return *sums, steps * ratio, steps / len(x), steps / ratio, steps < ratio, x * ratio
 
 
 def logarithms_as_sizes(x):
@@ -66,7 +76,17 @@ def logarithms_as_sizes(x):
 
 
 @pytest.mark.parametrize(
-    "function", [spaced, constructors, read_back, written_through_a_view, functions, ratios, logarithms_as_sizes]
+    "function",
+    [
+        spaced,
+        pytest.param(constructors, marks=not_on_pytorch_2_8("some old tensor constructors with a dynamic size")),
+        constructors_as_types,
+        read_back,
+        written_through_a_view,
+        functions,
+        ratios,
+        logarithms_as_sizes,
+    ],
 )
 def test_the_graph_is_right_at_other_sizes(function):
     result = exported(module_of(function), ROWS, DIMS, export={"exporter": "dynamo"})
@@ -91,6 +111,25 @@ def test_an_array_of_a_dynamic_length_is_refused_at_its_line():
     assert "np.linspace" in refusal.value.diagnostics[0].where.text
 
 
+def fault_after_int(lengths):
+    y = torch.ones(9)[: int(lengths.max())]
+    return torch.from_numpy(y.numpy())
+
+
+def int_as_a_type_before_int(lengths):
+    y = torch.ones(9, dtype=int)
+    return y[: int(lengths.max())]
+
+
+@pytest.mark.parametrize(("function", "line"), [(fault_after_int, "y.numpy()"), (int_as_a_type_before_int, "y[: int(")])
+def test_a_refusal_comes_from_the_trace_that_got_further(function, line):
+    inputs = {"lengths": {"shape": [2], "dtype": "int64", "range": [1, 9]}}
+    with pytest.raises(ConversionError) as refusal:
+        exported(module_of(function), inputs, export={"exporter": "dynamo"})
+    assert line in refusal.value.diagnostics[0].where.text
+
+
+@not_on_pytorch_2_8("attention over a length that depends on data")
 def test_a_slice_may_end_at_the_longest_length():
     def trimmed(x, lengths, attention):
         x = x[:, : int(max(lengths))]

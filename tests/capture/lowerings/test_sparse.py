@@ -57,3 +57,11 @@ def test_the_merged_entries_of_such_a_matrix_are_refused():
     with pytest.raises(ConversionError, match="`values` of a sparse tensor") as refusal:
         exported(module_of(counts), EDGES, EDGE_DIMS)
     assert "matrix.values()" in refusal.value.diagnostics[0].where.text
+
+
+def test_a_product_may_name_its_arguments():
+    def products(x, matrix):
+        return torch.matmul(input=x, other=x.T), x.T.mm(mat2=x), torch.sparse.mm(matrix, x.T)
+
+    result = exported(Function(products, matrix=torch.eye(3).to_sparse()), {"x": ["n", 3]}, {"n": (2, 3, 9)})
+    result.assert_right_at({"n": 7})

@@ -48,5 +48,8 @@ def distances(queries: int, keys: int, *, aligned_at_end: bool) -> Tensor:
 
 
 def sequence_of_each(tokens: int, bounds: Tensor) -> Tensor:
-    """For sequences that are laid end to end. `bounds` are their starts, and then the last one's end."""
-    return (torch.arange(tokens).unsqueeze(1) >= bounds[1:-1]).sum(1)
+    """For sequences that are laid end to end. `bounds` are their starts, and then the last one's end.
+
+    Tokens beyond that are padding, and get the next number.
+    """
+    return (torch.arange(tokens).unsqueeze(1) >= bounds[1:]).sum(1)

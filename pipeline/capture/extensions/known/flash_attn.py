@@ -53,7 +53,7 @@ def flash_attn_varlen_func(
     """One attention over all the tokens, masked to each sequence. The longest lengths only size the real launch."""
     refuse(dropout_p=dropout_p, return_attn_probs=return_attn_probs, block_table=block_table is not None)
     of_query, of_key = sequence_of_each(q.shape[0], cu_seqlens_q), sequence_of_each(k.shape[0], cu_seqlens_k)
-    shifts = (cu_seqlens_k[1:] - cu_seqlens_q[1:])[of_query]
+    shifts = (cu_seqlens_k[1:] - cu_seqlens_q[1:])[of_query.clamp(max=cu_seqlens_q.shape[0] - 2)]
     ahead = distances(q.shape[0], k.shape[0], aligned_at_end=False) - shifts.unsqueeze(1)
     refuse(**{"alibi_slopes for each sequence": alibi_slopes is not None and alibi_slopes.dim() > 1})
     mask = _mask(ahead, of_query.unsqueeze(1) == of_key, causal, window_size, alibi_slopes)

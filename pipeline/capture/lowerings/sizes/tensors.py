@@ -92,6 +92,19 @@ class _TypedConstructor:
     def __instancecheck__(self, value: Any) -> bool:
         return isinstance(value, self.original)
 
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self.original
+
+    def __hash__(self) -> int:
+        return hash(self.original)
+
+    def __or__(self, other: Any) -> Any:
+        """The annotations of a function that `forward` defines are evaluated during the trace."""
+        return self.original | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.original
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
 
