@@ -122,6 +122,7 @@ def int_as_a_type_before_int(lengths):
 
 
 @pytest.mark.parametrize(("function", "line"), [(fault_after_int, "y.numpy()"), (int_as_a_type_before_int, "y[: int(")])
+@not_on_pytorch_2_8("a slice that ends at `int` of a tensor")
 def test_a_refusal_comes_from_the_trace_that_got_further(function, line):
     inputs = {"lengths": {"shape": [2], "dtype": "int64", "range": [1, 9]}}
     with pytest.raises(ConversionError) as refusal:
@@ -129,7 +130,7 @@ def test_a_refusal_comes_from_the_trace_that_got_further(function, line):
     assert line in refusal.value.diagnostics[0].where.text
 
 
-@not_on_pytorch_2_8("attention over a length that depends on data")
+@not_on_pytorch_2_8("a slice that ends at `int` of a tensor")
 def test_a_slice_may_end_at_the_longest_length():
     def trimmed(x, lengths, attention):
         x = x[:, : int(max(lengths))]
