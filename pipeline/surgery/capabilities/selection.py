@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from ...graph.ir import Node, Value
 from ...graph.shapes.spans import numbers, span_in
 from .limit import CLASSIC, EVERY, OLDEST, RTX, Limit, is_computed, is_static
@@ -11,6 +9,8 @@ from .limit import CLASSIC, EVERY, OLDEST, RTX, Limit, is_computed, is_static
 MAX_TOP_K = 3840
 MAX_NMS_BOXES = 5000
 """INMSLayer's documented limit. It drops the other boxes without a message."""
+_NO_REAL_BOUND = -(1 << 30)
+"""A lower bound past this comes from the range of int32, and says nothing of the index."""
 _TOP_K_AXES = 4
 _DEFAULT_AXES = {"TopK": -1, "Hardmax": -1, "ArgMax": 0, "ArgMin": 0}
 
@@ -35,8 +35,7 @@ def counts_back_on_dynamic_axis(node: Node) -> bool:
     if is_static(lengths) or _is_counted_from_start(indices):
         return False
     lowest, _ = numbers(span_in(indices, node.body.region), node.body.region)
-    # An int32 of which nothing is known has its type's bounds.
-    return np.iinfo(np.int32).min < lowest < 0
+    return _NO_REAL_BOUND < lowest < 0
 
 
 def _is_counted_from_start(indices: Value) -> bool:

@@ -34,7 +34,7 @@ from .long_cumsum import long_cumsum
 from .loops import count_turns, scan_axes, time_first
 from .narrow_integers import hoist_narrow_casts, narrow_casts, narrow_integers
 from .operand_types import integer_matmul, integer_pow, operand_types, widen_half
-from .quantization import asymmetric_quantization, signed_quantization
+from .quantization import asymmetric_quantization, clip_before_quantizing, signed_quantization
 from .sequences import loop_appends, tensor_sequences
 from .wrong_fusions import clip_after_linear, separate_cumsums
 
@@ -45,6 +45,7 @@ RULES: tuple[Rule, ...] = (
     loop_appends,
     high_rank,
     signed_quantization,
+    clip_before_quantizing,
     asymmetric_quantization,
     narrow_integers,
     narrow_casts,

@@ -28,6 +28,24 @@ def signed_quantization(node: Node, op: Builder) -> Replacement:
     return op.DequantizeLinear(signed, scale, zero, **node.attrs)
 
 
+@rule("Clip", only_if_rejected=True)
+def clip_before_quantizing(node: Node, op: Builder) -> Replacement:
+    """Moves a Clip of int8 levels before the QuantizeLinear, since TensorRT computes nothing on a quantised tensor.
+
+    Clip(QuantizeLinear(x, s), -127, 127)   →   QuantizeLinear(Min(Max(x, -127 × s), 127 × s), s)
+    """
+    quantize = node.inputs[0].made_by("QuantizeLinear")
+    if quantize is None or node.outputs[0].dtype != np.int8 or quantize.attrs.get("block_size"):
+        return None
+    x, scale, zero = quantize.inputs[0], quantize.inputs[1], quantize.input(2)
+    step, shift = _on_axis(quantize, op, scale), _on_axis(quantize, op, zero) if zero else 0.0
+    for operator, level in (("Max", node.input(1)), ("Min", node.input(2))):
+        if level:
+            bound = op.Mul(op.Sub(op.cast(level, np.float32), shift), step)
+            x = op.call(operator, x, op.cast(bound, x.dtype))
+    return op.copy(quantize, [x, *quantize.inputs[1:]])
+
+
 @rule("QuantizeLinear", "DequantizeLinear", phase="finish", only_if_rejected=True)
 def asymmetric_quantization(node: Node, op: Builder) -> Replacement:
     """Computes fake quantisation with a zero point, or to an unsigned type, in float.

@@ -34,6 +34,8 @@ CONSTANTS = {
     "levels": np.float32([2, 5]),
     "scales": np.float32([0.5, 0.25, 0.1]),
     "zeros": np.int8([0, 0, 0]),
+    "low": np.int8(-2),
+    "high": np.int8(3),
     "overhang": [0, -6, 0, 4],
 }
 MENDED = [
@@ -41,6 +43,11 @@ MENDED = [
     ("state-defaults", IMAGE, "y = Selu(x)"),
     ("state-defaults", "float[n,3] x", "q = QuantizeLinear(x, scales, zeros)  y = DequantizeLinear(q, scales, zeros)"),
     ("asymmetric-quantization", "float[n,3] x", "q = QuantizeLinear(x, two)  y = DequantizeLinear(q, two)"),
+    (
+        "clip-before-quantizing",
+        "float[n,3] x",
+        "q = QuantizeLinear(x, scales, zeros)  c = Clip(q, low, high)  y = DequantizeLinear(c, scales, zeros)",
+    ),
     ("vector-matmul", "float[4] x, float[n,4,5] m", "y = MatMul(x, m)"),
     ("crossed-clip", IMAGE, "y = Clip(x, two, one)"),
     ("reduce-no-axes", IMAGE, "y = ReduceSumSquare <noop_with_empty_axes=1> (x)"),
@@ -148,6 +155,12 @@ def test_a_loop_is_cut_once_though_its_slice_is_merged_into_a_reader(step):
 def test_an_int32_index_of_which_nothing_is_known_is_left_alone():
     text = "g (float[n,2] x, float[3] place) => (float[] y) { i = Cast <to=6> (place)  y = Gather(x, i) }"
     assert not fixed(text, N, ranges={"place": (0, 1)}).fired
+
+
+def test_a_long_sort_gets_no_test_for_negative_indices_in_its_loop():
+    text = "g (float[n] x) => (float[] y, int64[] i) { count = Shape(x)  y, i = TopK(x, count) }"
+    result = fixed(text, {"n": (1, 9, 4000)}, probes=0)
+    assert result.ops["Loop"] and not result.fired["negative-indices"]
 
 
 def test_a_squeeze_of_selected_indices_converts_as_it_did_in_the_release():
