@@ -1,10 +1,12 @@
 """What differs on Windows, brought about on any system."""
 
 import errno
+import ntpath
 import os
 import runpy
 import sys
 from contextlib import closing
+from pathlib import PureWindowsPath
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +17,7 @@ from polygraphy.cuda import cuda
 from pth2trt import ConversionError
 from pth2trt.pipeline.engine import gpu, network, trt
 from pth2trt.pipeline.runner.worker import Role, Supervision, Worker
+from pth2trt.pipeline.tools import init
 from support.engines import parse_graph
 
 CUDA_12, CUDA_13 = "nvidia/cuda_runtime/bin/cudart64_12.dll", "nvidia/cu13/bin/x86_64/cudart64_13.dll"
@@ -80,3 +83,16 @@ def test_the_parser_is_given_no_path_outside_ascii_and_finds_the_weights(tmp_pat
     monkeypatch.setattr(network, "sys", SimpleNamespace(platform="win32"), raising=False)
     monkeypatch.delattr(backend.api.OnnxParser, "parse_from_file")
     assert list(network.parse(backend, graph).outputs) == ["y"] and os.getcwd() == before
+
+
+@pytest.mark.parametrize(("given", "written"), [(r"C:\models\net.py", "../models/net.py"), (r"D:\net.py", "D:/net.py")])
+def test_init_names_a_model_on_another_drive_by_its_whole_path(monkeypatch, given, written):
+    class WindowsPath(PureWindowsPath):
+        def absolute(self):
+            return self
+
+        expanduser = absolute
+
+    monkeypatch.setattr(init, "Path", WindowsPath)
+    monkeypatch.setattr(init, "os", SimpleNamespace(path=ntpath))
+    assert init._source(f"{given}:Net", WindowsPath(r"C:\configs")) == {"factory": f"{written}:Net"}

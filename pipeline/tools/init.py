@@ -88,7 +88,11 @@ def _look_at_model(found: survey.Findings, given: dict[str, dict[str, Any]]) -> 
 
 
 def _relative(path: str, folder: Path) -> str:
-    return Path(os.path.relpath(Path(path.replace("\\", "/")).expanduser().absolute(), folder)).as_posix()
+    absolute = Path(path.replace("\\", "/")).expanduser().absolute()
+    try:
+        return Path(os.path.relpath(absolute, folder)).as_posix()
+    except ValueError:  # On Windows, no relative path leads to another drive.
+        return absolute.as_posix()
 
 
 def _source(source: str, folder: Path) -> dict[str, Any]:
