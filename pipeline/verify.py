@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -28,36 +28,51 @@ def check_engine(
     """`graph` is the typed one, without any cure. Not run where this machine cannot load the engine."""
     try:
         with on_gpu(engine, needs, config) as gpu:
-            return _compare(gpu, graph, precision, Expectations(graph, precision, references, config))
+            expectations = Expectations(graph, precision, references, config, needs.backend)
+            judge = EngineJudge(expectations.criteria)
+            _compare(gpu, graph, expectations, expectations.references, judge)
+        del gpu  # Its memory is the next one's.
+        if expectations.tuned_references and not judge.verdict().errors:
+            with on_gpu(engine, needs, config, tuned=True) as gpu:
+                _compare(gpu, graph, expectations, expectations.tuned_references, judge, tuned=True)
     except MachineError as error:
         # With a GPU at hand, the user will want to know what would make the check run.
         remedies = error.diagnostics if find_gpu() else ()
         return Check("engine", precision, "not_run", error.diagnostics[0].message, warnings=remedies)
     except ConversionError as error:
         return Check("engine", precision, "failed", error.diagnostics[0].message, errors=error.diagnostics)
-
-
-def _compare(gpu: GpuRunner, graph: Path, precision: Precision, expectations: Expectations) -> Check:
-    judge, references = EngineJudge(expectations.criteria), expectations.references
-    with _on_cpu(graph) as expected:
-        for position, reference in enumerate(references, 1):
-            progress.note(f"running the {precision} engine on probe {position} of {len(references)}")
-            feed = expectations.feed(reference)
-            want = expected(reference, feed) if reference.has_values else None
-            for call in expectations.calls(reference):
-                try:
-                    if want is None:
-                        judge.add_shapes(call, gpu.shapes(feed, call.profile, call.label))
-                    else:
-                        judge.add(call, feed, gpu.run(feed, call.profile, call.label), want)
-                except ConversionError as error:
-                    judge.errors += error.diagnostics
     verdict = judge.verdict()
-    by_shape = sum(not reference.has_values for reference in references)
+    by_shape = sum(not reference.has_values for reference in expectations.references)
     figures = {**verdict.figures, "gpu": str(find_gpu()), "checked_by_shape_alone": by_shape}
     warnings = (*verdict.warnings, *filter(None, [onnxruntime_failure()]))
     status: Status = "failed" if verdict.errors else "passed"
     return Check("engine", precision, status, verdict.summary, figures, verdict.errors, warnings)
+
+
+def _compare(
+    gpu: GpuRunner,
+    graph: Path,
+    expectations: Expectations,
+    references: Sequence[Reference],
+    judge: EngineJudge,
+    tuned: bool = False,
+) -> None:
+    try:
+        with _on_cpu(graph) as expected:
+            for position, reference in enumerate(references, 1):
+                progress.note(f"running the engine on probe {position} of {len(references)}")
+                feed = expectations.feed(reference)
+                want = expected(reference, feed) if reference.has_values else None
+                for call in expectations.calls(reference, tuned):
+                    if want is None:
+                        judge.add_shapes(call, gpu.shapes(feed, call.profile, call.label))
+                    else:
+                        judge.add(call, feed, gpu.run(feed, call.profile, call.label), want)
+    except ConversionError as error:  # After a fault in a kernel, the calls that follow would all fail too.
+        judge.errors += error.diagnostics
+    except MachineError:
+        if not judge.verdict().errors:  # No room for a large call does not excuse the wrong ones before it.
+            raise
 
 
 @contextmanager

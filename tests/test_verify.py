@@ -7,11 +7,13 @@ import onnx
 import pytest
 
 from pth2trt.pipeline.checks.references import ReferenceWriter, load_references
-from pth2trt.pipeline.engine import target
+from pth2trt.pipeline.engine import target, trt
 from pth2trt.pipeline.engine.gpu import Gpu
 from pth2trt.pipeline.engine.target import Runtime, loading, obstacle
 from pth2trt.pipeline.errors import ConversionError, MachineError
 from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, PRODUCTS, RELU, make_case, parse_graph
+from support.planted_faults import VARIABLE, Fault, environment
+from support.simulated_gpu import simulate
 
 DAMAGES = {
     "empty": lambda plan: b"",
@@ -143,3 +145,48 @@ def test_on_edge_values_only_a_nan_in_fp32_fails(tmp_path, engine, precision, st
     assert check.status == status
     assert len(check.warnings) == bool(warning)
     assert all(warning in found.message and "tied values" in found.message for found in check.warnings)
+
+
+@pytest.fixture
+def gpu_with(monkeypatch, on_rtx):
+    """Plants faults in the stand-in, and gives its CUDA runtime."""
+    simulate(monkeypatch)
+
+    def plant(*faults):
+        monkeypatch.setenv(VARIABLE, environment(*faults)[VARIABLE])
+        return trt.cuda_runtime().handle
+
+    return plant
+
+
+def test_a_fault_in_a_kernel_fails_the_check_at_its_own_call(tmp_path, gpu_with):
+    gpu_with(Fault("Relu", "illegal", rows=1))
+    case = make_case(tmp_path, RELU, n=(1, 2, 4))
+    check = case.check_engine(case.build())
+    assert check.status == "failed"
+    assert [error.message for error in check.errors] == ["at n=1, the engine does not run: CUDA error 700"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (float[n,4] x) => (float[n] y) <int64[1] last = {1}> { r = Relu(x) y = ReduceMax<keepdims=0>(r, last) }",
+        "g (float[n,1] x) => (float[n,4] y) { r = Relu(x) y = Concat<axis=1>(r, r, r, r) }",
+    ],
+    ids=["for an input", "for an output"],
+)
+@pytest.mark.parametrize(("faults", "status"), [((), "not_run"), ((Fault("Relu"),), "failed")], ids=["right", "wrong"])
+def test_a_gpu_with_no_room_neither_condemns_an_engine_nor_excuses_it(tmp_path, gpu_with, text, faults, status):
+    cuda = gpu_with(*faults)
+    cuda.largest_block = 1000
+    case = make_case(tmp_path, text, n=(1, 2, 100), probes=0)
+    check = case.check_engine(case.build())
+    assert (check.status, "out of memory" in check.summary) == (status, not faults)
+    assert not cuda.blocks
+
+
+def test_the_kernels_that_rtx_compiles_for_one_size_are_checked_too(tmp_path, gpu_with):
+    gpu_with(Fault("Relu", tuned=True))
+    case = make_case(tmp_path, RELU, n=(1, 2, 4))
+    check = case.check_engine(case.build())
+    assert check.status == "failed" and "relative error" in check.summary

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from polygraphy.exception import PolygraphyException
 
 from .. import progress
 from ..config import Config
 from ..graph.arrays import Feed
 from . import trt
-from .plan import failure, io_dtypes, open_engine
+from .plan import failing_as, io_dtypes, open_engine
 from .profiles import Shape
 from .target import Runtime
 
@@ -41,19 +42,13 @@ class GpuRunner:
         return {name: tuple(raw.shape) for name, raw in self._infer(feed, profile, label, to_host=False).items()}
 
     def _infer(self, feed: Feed, profile: int, label: str, to_host: bool) -> Any:
-        from polygraphy.exception import PolygraphyException
-
         inputs = {name: self._raw(np.asarray(feed[name], dtype, order="C")) for name, dtype in self._inputs.items()}
         subject = f"at {label}, the engine"
-        with trt.listening() as log, progress.limited(progress.Limit(self._seconds, subject, _IF_SLOW)):
-            try:
-                if profile != self._profile:
-                    self._runner.set_profile(profile)
-                    self._profile = profile
-                return self._runner.infer(inputs, False, copy_outputs_to_host=to_host, return_raw_buffers=True)
-            except PolygraphyException as error:
-                log.errors.append(str(error))
-                raise failure(f"{subject} does not run", log) from None
+        with failing_as(f"{subject} does not run"), progress.limited(progress.Limit(self._seconds, subject, _IF_SLOW)):
+            if profile != self._profile:
+                self._runner.set_profile(profile)
+                self._profile = profile
+            return self._runner.infer(inputs, False, copy_outputs_to_host=to_host, return_raw_buffers=True)
 
     def _raw(self, array: Any) -> Any:
         from polygraphy.common import FormattedArray
@@ -77,15 +72,24 @@ def _without_pytorch() -> Iterator[None]:
 
 
 @contextmanager
-def on_gpu(engine: Path, needs: Runtime, config: Config) -> Iterator[GpuRunner]:
-    seconds = config.verify.timeout
-    with progress.limited(progress.Limit(seconds * CALLS_PER_LOAD, "loading the engine", _IF_SLOW)):
-        _, context = open_engine(engine, needs, config.build, config.folder)
+def on_gpu(engine: Path, needs: Runtime, config: Config, tuned: bool = False) -> Iterator[GpuRunner]:
+    """With `tuned`, a call waits for TensorRT-RTX to compile kernels for its size, and may take as long as loading."""
+    call_seconds, load_seconds = config.verify.timeout, config.verify.timeout * CALLS_PER_LOAD
+    with progress.limited(progress.Limit(load_seconds, "loading the engine", _IF_SLOW)):
+        _, context = open_engine(engine, needs, config.build, config.folder, tuned)
     trt.bind_polygraphy(trt.load_backend(needs.backend))
     from polygraphy.backend.trt import TrtRunner
     from polygraphy.cuda import DeviceArray
 
-    with _without_pytorch(), trt.listening(), TrtRunner(context) as runner, DeviceArray.raw((1,)) as placeholder:
-        yield GpuRunner(runner, placeholder.ptr, seconds)
-        for buffer in runner.output_allocator.buffers.values():
-            buffer.free()
+    with _without_pytorch(), trt.listening():
+        with failing_as("the engine cannot be prepared to run"):
+            placeholder, runner = DeviceArray.raw((1,)), TrtRunner(context)
+            runner.activate()
+        try:
+            yield GpuRunner(runner, placeholder.ptr, load_seconds if tuned else call_seconds)
+        finally:
+            buffers = [placeholder, *runner.output_allocator.buffers.values()]
+            with suppress(PolygraphyException):  # After a fault in a kernel, every call of CUDA fails.
+                runner.deactivate()
+                for buffer in buffers:
+                    buffer.free()

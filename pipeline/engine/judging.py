@@ -11,7 +11,7 @@ import numpy as np
 from ..checks.criteria import Criteria
 from ..checks.judge import OutputJudge, Verdict
 from ..checks.probes import random_feed
-from ..checks.references import Reference, load_references
+from ..checks.references import Reference, load_references, typical
 from ..config import Config, Precision
 from ..config.build_section import BuildSettings
 from ..errors import Diagnostic
@@ -20,6 +20,7 @@ from ..graph.floats import FP16
 from ..graph.shapes.declared import read_declared
 from .profile_check import shapes_agree
 from .profiles import Shape, all_profiles, holding
+from .trt import RTX, BackendName
 
 _EDGES = "these are edge values, on which a tie or an overflow can go either way on a GPU"
 
@@ -30,25 +31,37 @@ class Call:
 
     reference: Reference
     profile: int
+    tuned: bool = False
+    """TensorRT-RTX meets a new size with general kernels, and changes to that size's own once it has compiled them."""
 
     @property
     def label(self) -> str:
-        return self.reference.label + (f" in profile {self.profile}" if self.profile else "")
+        profile = f" in profile {self.profile}" if self.profile else ""
+        return self.reference.label + profile + (" with the kernels for that size" if self.tuned else "")
 
 
 class Expectations:
     """Of the engine of one typed graph."""
 
-    def __init__(self, graph: Path, precision: Precision, references: Path, config: Config) -> None:
+    def __init__(
+        self, graph: Path, precision: Precision, references: Path, config: Config, backend: BackendName
+    ) -> None:
         document, standard = read_declared(graph), limits_of(precision, config.build)
         self.criteria = Criteria.of(document, standard, config.verify)
         # Extreme values test the graph's logic. At low precision they only overflow.
         self.references = [r for r in load_references(references) if r.origin != "stress" or standard == "fp32"]
         self._profiles = all_profiles(config.profile, config.build.profiles)
+        self.tuned_references = self._at_opt() if backend == RTX and config.profile.size_count > 1 else []
+        """Those that are also run with the kernels for their size. Compiling is slow, so there is at most one."""
         self._half_inputs = {value.name for value in document.graph.inputs if value.facts.dtype == FP16}
 
-    def calls(self, reference: Reference) -> list[Call]:
-        return [Call(reference, index) for index in holding(self._profiles, reference.sizes)]
+    def calls(self, reference: Reference, tuned: bool = False) -> list[Call]:
+        return [Call(reference, index, tuned) for index in holding(self._profiles, reference.sizes)]
+
+    def _at_opt(self) -> list[Reference]:
+        """Or at another size, where that one has no stored values."""
+        opt = self._profiles[0].corner("opt")
+        return sorted(typical(self.references), key=lambda reference: reference.sizes != opt)[:1]
 
     def feed(self, reference: Reference) -> Feed:
         """With the 16-bit inputs of `build.io_dtype`."""

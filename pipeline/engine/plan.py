@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from polygraphy.exception import PolygraphyException
 
 from ..config.build_section import BuildSettings
 from ..errors import ConversionError, Diagnostic, MachineError
@@ -19,6 +24,9 @@ _RTX_HEADER = struct.Struct("<4s12xQ")
 _RTX_MAGIC = b"vtrt"
 _SMALLEST_PLAN = 256
 _REBUILD = "run `pth2trt build --force`"
+_CUDA_ERROR = re.compile(r"CUDA Error: (\d+)\. .*")
+"""Polygraphy's words, which end in a link."""
+_NO_MEMORY = re.compile(r"(?i)out ?of ?memory|^CUDA error 2$|IOutputAllocator returned nullptr")
 
 
 def damage(engine: Path, backend: trt.BackendName) -> Diagnostic | None:
@@ -93,11 +101,22 @@ def _deserialize(backend: trt.Backend, engine: Path, settings: BuildSettings) ->
 
 def failure(what: str, log: trt.Log, help: str = "") -> ConversionError | MachineError:
     reasons = tidy_all(log.errors)
-    if any(sign in reason.lower() for reason in reasons for sign in ("out of memory", "outofmemory")):
+    if any(map(_NO_MEMORY.search, reasons)):
         return MachineError(
             Diagnostic(f"{what}: the GPU is out of memory", help="free some, or lower a `max` in `dims`")
         )
     return ConversionError(Diagnostic(": ".join([what, *reasons[:1]]), notes=tuple(reasons[1:3]), help=help))
+
+
+@contextmanager
+def failing_as(what: str) -> Iterator[None]:
+    """Turns Polygraphy's exception into ours. A fault in a kernel shows only in a later call of CUDA."""
+    with trt.listening() as log:
+        try:
+            yield
+        except PolygraphyException as error:
+            log.errors.append(_CUDA_ERROR.sub(r"CUDA error \1", str(error)))
+            raise failure(what, log) from None
 
 
 def io_dtypes(loaded: Any, mode: str) -> dict[str, str]:

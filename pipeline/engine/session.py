@@ -18,7 +18,7 @@ from ..errors import MachineError
 from ..graph.arrays import Array, Feed
 from ..store.manifest import Manifest, StoredEngine
 from . import trt
-from .plan import failure, io_dtypes, open_engine
+from .plan import failing_as, failure, io_dtypes, open_engine
 from .profiles import Shape, all_profiles, holding
 from .target import Runtime
 
@@ -45,7 +45,8 @@ class Session:
         self.on_host = {name for name in self.inputs if self.engine.is_shape_inference_io(name)}
         """Inputs whose values become sizes: TensorRT reads them on the CPU."""
         self._cuda = trt.cuda_runtime()
-        self.stream: int = self._cuda.create_stream()
+        with failing_as("the engine gets no CUDA stream"):
+            self.stream: int = self._cuda.create_stream()
         self._profiles = all_profiles(profile, settings.profiles)
         self._buffers: dict[str, tuple[int, int]] = {}
         self._held: Feed = {}
@@ -117,9 +118,10 @@ class Session:
         self.enqueue()
 
     def run(self, sizes: Sizes, feed: Feed) -> Feed:
-        self.start(sizes, feed)
-        outputs = {name: self.download(name) for name in self.outputs}
-        self.synchronize()
+        with failing_as("the engine does not run"):
+            self.start(sizes, feed)
+            outputs = {name: self.download(name) for name in self.outputs}
+            self.synchronize()
         return outputs
 
     def output_shape(self, name: str) -> Shape:
@@ -143,10 +145,11 @@ def open_stored(folder: Path, manifest: Manifest, stored: StoredEngine, tuned: b
 
 
 def _release(cuda: Any, stream: int, buffers: dict[str, tuple[int, int]]) -> None:
-    cuda.stream_synchronize(stream)
-    for address, _ in buffers.values():
-        cuda.free(address)
-    cuda.destroy_stream(stream)
+    with suppress(PolygraphyException):  # After a fault in a kernel, every call of CUDA fails.
+        cuda.stream_synchronize(stream)
+        for address, _ in buffers.values():
+            cuda.free(address)
+        cuda.destroy_stream(stream)
 
 
 def _make_allocator(api: Any) -> Any:

@@ -85,7 +85,7 @@ def mend_engine(
     from ..graph.onnx_files import copy_graph
     from .trial_engines import TrialEngines
 
-    expectations = Expectations(files.taken, precision, files.references, config)
+    expectations = Expectations(files.taken, precision, files.references, config, runtime.backend)
     machine = f"{find_gpu()} with {TITLES[runtime.backend]} {runtime.version}"
     trials = TrialEngines(precision, config, files, runtime, seconds=config.build.timeout / 2)
     with closing(trials), TemporaryDirectory(prefix=".mending-", dir=targets.graph.parent) as scratch:

@@ -40,7 +40,7 @@ class TrialEngines:
             return False
 
     def run(self, engine: Path, config: Config, feed: Feed, call: Call) -> Feed:
-        return self._call(_run_once, engine, self._runtime, config, feed, call.profile, call.label)
+        return self._call(_run_once, engine, self._runtime, config, feed, call.profile, call.label, call.tuned)
 
     def build_and_check(self, graph: Path) -> Check | None:
         engine, config, files = graph.with_suffix(".engine"), self._config, self._files
@@ -87,6 +87,8 @@ def _build_part(graph: Path, config: Config, name: trt.BackendName) -> bool:
     return plan is not None and graph.with_suffix(".engine").write_bytes(plan) > 0
 
 
-def _run_once(engine: Path, runtime: Runtime, config: Config, feed: Feed, profile: int, label: str) -> Feed:
-    with on_gpu(engine, runtime, config) as gpu:
+def _run_once(
+    engine: Path, runtime: Runtime, config: Config, feed: Feed, profile: int, label: str, tuned: bool
+) -> Feed:
+    with on_gpu(engine, runtime, config, tuned) as gpu:
         return gpu.run(feed, profile, label)

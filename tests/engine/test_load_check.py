@@ -1,5 +1,6 @@
 """The replay with which `pth2trt.load` meets a new GPU. The faults are planted in the stand-in."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -97,6 +98,14 @@ def test_a_faulty_engine_raises_each_time_and_says_what_to_do(folder, plant, eff
             pth2trt.load(folder)
     assert f"`pth2trt build {folder} --precision fp32` on this machine" in str(refusal.value)
     assert pth2trt.load(folder, check=False).outputs[0].name == "y"
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_a_fault_in_a_kernel_is_our_own_error(folder, plant):
+    plant(Fault("Relu", "illegal"))
+    with pytest.raises(pth2trt.ConversionError, match=r"net.fp32.engine fails on .* CUDA error 700"):
+        pth2trt.load(folder)
+    gc.collect()
 
 
 def test_a_hang_raises_and_the_process_can_end(folder):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.engine.mending import mender
 from pth2trt.pipeline.errors import Diagnostic
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
@@ -58,14 +59,25 @@ def mend(tmp_path, monkeypatch, on_rtx):
     """In this process, which is far quicker, and takes no hang or crash."""
     simulate(monkeypatch)
     calls = []
-    monkeypatch.setattr(TrialEngines, "_call", lambda _, function, *args: calls.append(function) or function(*args))
 
-    def run(text, *faults, precision="fp32", settings=None, **options):
+    def in_this_process(_, function, *arguments):
+        calls.append(function)
+        trt.cuda_runtime().handle.error = 0  # as in the worker that replaces one that has failed
+        return function(*arguments)
+
+    monkeypatch.setattr(TrialEngines, "_call", in_this_process)
+
+    def run(text, *faults, precision="fp32", settings=None, cured=None, **options):
+        """`cured` is the result of an earlier mending, to go on from."""
         monkeypatch.setenv(VARIABLE, environment(*faults)[VARIABLE])
         case, settings = make_case(tmp_path, text, **{"n": (1, 2, 4), "probes": 0} | options), settings or {}
         built = case.build(precision, **settings)
+        built_from = case.graph
+        if cured:
+            built_from = cured.files.graph.replace(case.engine.with_suffix(".mended.onnx"))
+            cured.files.engine.replace(case.engine)
         assert case.check_engine(built, precision=precision, **settings).status == "failed"
-        targets = Targets(case.graph, *(tmp_path / n for n in ("new.onnx", "new.engine", "fault.onnx")))
+        targets = Targets(built_from, *(tmp_path / n for n in ("new.onnx", "new.engine", "fault.onnx")))
         files = Files(case.graph, case.engine, case.references)
         found = mend_engine(precision, case.config(**settings), files, built.runtime, targets)
         return Result(found, targets, sum("build" in function.__name__ for function in calls))
@@ -73,7 +85,7 @@ def mend(tmp_path, monkeypatch, on_rtx):
     return run
 
 
-@pytest.mark.parametrize("effect", ["wrong", "nan", "refuse"])
+@pytest.mark.parametrize("effect", ["wrong", "nan", "refuse", "illegal"])
 def test_a_faulty_fusion_is_broken_and_the_outputs_stay(mend, effect):
     result = mend(CHAIN, Fault("Tanh", effect, fused_with=("Exp",)))
     (cure,) = result.cures
@@ -223,3 +235,54 @@ def test_it_gives_up_after_many_faults(mend, monkeypatch):
     monkeypatch.setattr(mender, "MOST_FAULTS", 1)
     found = mend(LAYERS, Fault("Tanh", "nan", fused_with=("Exp",))).found
     assert found.where.line == 7 and "1 faults before this one" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("body", "fault", "kind", "operators"),
+    [
+        (
+            "p = Greater(x, w) q = Not(p) y = Where(q, x, w)",
+            Fault("Where", fused_with=("Not",)),
+            "barrier",
+            "Not Where",
+        ),
+        ("a = Exp(x) b = Mul(a, a) y = Sin(b)", Fault("Mul", fused_with=("Exp",)), "barrier", "Exp Mul"),
+        ("a = Sin(x) b = Exp(a) c = Tanh(a) y = Add(b, c)", Fault("Tanh", beside="Exp"), "barrier", "Exp Tanh"),
+        (
+            "s = Shape(x) ones = ConstantOfShape<value=float[1]{1}>(s) a = Exp(ones) b = Tanh(a) y = Add(x, b)",
+            Fault("Tanh", fused_with=("Exp",)),
+            "barrier",
+            "Exp Tanh",
+        ),
+        (
+            "a, b, c = Split<axis=1, num_outputs=3>(x) d = Add(b, c) y = Concat<axis=1>(d, d, a)",
+            Fault("Add", fused_with=("Split",), through_anything=True),
+            "output",
+            "Split Add",
+        ),
+        ("a = Exp(x) y = Tanh(a)", Fault("Tanh", fused_with=("Exp",), tuned=True), "barrier", "Exp Tanh"),
+    ],
+    ids=["a mask", "one tensor twice", "siblings", "made from sizes", "later results", "the kernels for one size"],
+)
+def test_a_fault_is_found_and_cured_in(mend, body, fault, kind, operators):
+    (cure,) = mend(f"g (float[n,6] x, float[n,6] w) => (float[n,6] y) {{ {body} }}", fault).cures
+    assert (cure["cure"], cure["operators"]) == (kind, operators.split())
+
+
+def test_wrong_values_are_traced_before_a_selection_that_may_be_a_tie(mend):
+    text = """g (float[n,16] x) => (int64[n,1] best, float[n,16] y) {
+        a = Sin(x) best = ArgMax<axis=1>(a) y = Cos(x)
+    }"""
+    assert mend(text, Fault("Sin", rows=2), Fault("Cos", rows=4)).found.where.line == 3
+
+
+def test_a_wrong_selection_alone_is_traced(mend):
+    text = "g (float[n,16] x) => (int64[n,1] best, float[n,16] y) { a = Sin(x) best = ArgMax<axis=1>(a) y = Cos(x) }"
+    assert mend(text, Fault("Sin")).found.where.line == 1
+
+
+def test_an_engine_that_is_mended_again_keeps_its_earlier_cure(mend):
+    earlier = Fault("Tanh", fused_with=("Exp",), through_anything=True)
+    result = mend(CHAIN, earlier, Fault("Cos", fused_with=("Add",)), cured=mend(CHAIN, earlier))
+    assert [(cure["cure"], cure["source"]["line"], cure["outputs"]) for cure in result.cures] == [("barrier", 5, [])]
+    assert list(result.found.details["dtypes"]) == ["x", "y", "b"]

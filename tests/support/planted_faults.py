@@ -16,7 +16,8 @@ VARIABLE = "SIMULATED_GPU_FAULTS"
 class Fault:
     operator: str
     effect: str = "wrong"
-    """`wrong` turns the sign of its result, and `nan` fills it. The engine can also `hang`, `crash` or `refuse`."""
+    """`wrong` turns the sign of its result, and `nan` fills it. The engine can also `hang`, `crash` or `refuse`, or
+    touch an `illegal` address, after which every CUDA call fails."""
     fused_with: tuple[str, ...] = ()
     """Only where these operators lead straight to it, the nearest first, and what they make is no output."""
     through_anything: bool = False
@@ -28,6 +29,10 @@ class Fault:
     rows: int | None = None
     """Only where the first input of the engine has this many."""
     profile: int | None = None
+    tuned: bool | None = None
+    """Only in the kernels that TensorRT-RTX compiles for one size."""
+    beside: str = ""
+    """Only where this operator reads the same tensor."""
 
     def nodes_in(self, graph):
         producers = {name: node for node in graph.node for name in node.output}
@@ -45,11 +50,15 @@ class Fault:
                 for other in before
             )
 
+        def has_sibling(node):
+            return any(other.op_type == self.beside and other.input[:1] == node.input[:1] for other in graph.node)
+
         return [
             node
             for node in graph.node
             if node.op_type == self.operator
             and is_fused(node, self.fused_with)
+            and (not self.beside or has_sibling(node))
             and (not self.dtype or helper.tensor_dtype_to_np_dtype(types[node.output[0]]).name == self.dtype)
             and (not self.attribute or any(a.name == self.attribute and a.i > 1 for a in node.attribute))
         ]

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from polygraphy.cuda import cuda
+from polygraphy.exception import PolygraphyException
 
 from pth2trt.pipeline.engine import gpu, plan, trt
 from pth2trt.pipeline.engine.network import dtype_name, parse
@@ -28,6 +29,8 @@ from support.planted_faults import planted_in, with_wrong_values
 
 _FLOATS = {"tensor(float)": np.float32, "tensor(double)": np.float64}
 """The graph may want a wider type than the engine takes."""
+_OUT_OF_MEMORY, _ILLEGAL_ADDRESS = 2, 700
+_NO_ALLOCATION = "IOutputAllocator returned nullptr for allocation request of {} bytes."
 
 
 def simulate(monkeypatch):
@@ -38,7 +41,7 @@ def simulate(monkeypatch):
     monkeypatch.setattr(gpu, "_ask_driver", lambda: gpu.Gpu("simulated", "8.9", 1 << 30, "13.0"))
     monkeypatch.setattr(trt, "cuda_runtime", lambda: wrapper)
     monkeypatch.setattr(plan, "_deserialize", lambda _, file, __: Engine(backend, graph_of(file), runtime))
-    monkeypatch.setattr(plan, "_create_context", lambda _, engine, __: Context(engine))
+    monkeypatch.setattr(plan, "_create_context", lambda _, engine, tuned: Context(engine, tuned))
     monkeypatch.setattr(backend.api, "IExecutionContext", Context)
 
 
@@ -57,6 +60,7 @@ class CudaRuntime:
 
     def __init__(self):
         self.blocks, self.events, self.clock, self.handles = {}, {}, 0, itertools.count(1)
+        self.error, self.largest_block = 0, float("inf")
 
     def memory(self, address, size):
         assert address in self.blocks, "no such memory on the device"
@@ -64,21 +68,23 @@ class CudaRuntime:
         return self.blocks[address][:size]
 
     def cudaMalloc(self, address, size):
+        if self.error or size.value > self.largest_block:
+            return self.error or _OUT_OF_MEMORY
         block = np.full(size.value, 0xEE, np.uint8)
         address._obj.value = block.ctypes.data
         self.blocks[block.ctypes.data] = block
         return 0
 
     def cudaFree(self, address):
-        if address.value:
+        if address.value and not self.error:
             del self.blocks[address.value]
-        return 0
+        return self.error
 
     def cudaMemcpyAsync(self, target, source, size, kind, stream):
         if size.value:
             self.memory({1: target, 2: source}[getattr(kind, "value", kind)].value, size.value)
             ctypes.memmove(target, source, size.value)
-        return 0
+        return self.error
 
     def cudaEventRecord(self, event, stream):
         self.events[event.value] = self.clock
@@ -93,18 +99,18 @@ class CudaRuntime:
         next(argument for argument in arguments if hasattr(argument, "_obj"))._obj.value = next(self.handles)
         return 0
 
-    def _succeed(self, *arguments):
-        return 0
+    def _status(self, *arguments):
+        return self.error
 
     cudaStreamCreate = cudaEventCreate = cudaStreamEndCapture = cudaGraphInstantiateWithFlags = _new_handle
-    cudaStreamSynchronize = cudaStreamDestroy = cudaEventDestroy = cudaStreamBeginCapture = _succeed
-    cudaGraphDestroy = cudaGraphExecDestroy = _succeed
+    cudaStreamSynchronize = cudaStreamDestroy = cudaEventDestroy = cudaStreamBeginCapture = _status
+    cudaGraphDestroy = cudaGraphExecDestroy = _status
 
 
 class Engine:
     def __init__(self, backend, graph, runtime):
         self.api, self.runtime, self.parsed = backend.api, runtime, parse(backend, graph)
-        self.faults, self.runners = planted_in(graph), {}
+        self.logger, self.faults, self.runners = backend.logger, planted_in(graph), {}
         self.tensors = self.parsed.inputs | self.parsed.outputs
         self.num_io_tensors = len(self.tensors)
         self.on_host = {name for name, tensor in self.parsed.inputs.items() if tensor.is_shape_tensor}
@@ -139,8 +145,9 @@ class Engine:
 class Context:
     """Its output shapes are those of TensorRT's own analysis."""
 
-    def __init__(self, engine):
-        self.engine, self.addresses, self.allocators, self.active_optimization_profile = engine, {}, {}, 0
+    def __init__(self, engine, tuned):
+        self.engine, self.tuned = engine, tuned
+        self.addresses, self.allocators, self.active_optimization_profile = {}, {}, 0
 
     def set_optimization_profile_async(self, index, stream):
         self.active_optimization_profile = index
@@ -171,8 +178,11 @@ class Context:
         engine = self.engine
         feed = {name: self._read(name) for name in engine.parsed.inputs}
         rows = next((len(array) for array in feed.values() if array.ndim), None)
+        profile, tuned = self.active_optimization_profile, self.tuned
         met = [
-            f for f in engine.faults if f.rows in (None, rows) and f.profile in (None, self.active_optimization_profile)
+            f
+            for f in engine.faults
+            if f.rows in (None, rows) and f.profile in (None, profile) and f.tuned in (None, tuned)
         ]
         effects = {fault.effect for fault in met}
         if "crash" in effects:
@@ -185,10 +195,16 @@ class Context:
             data = value.astype(dtype_name(engine.tensors[name].dtype)).reshape(-1).view(np.uint8)
             address = self.addresses.get(name)
             if allocator := self.allocators.get(name):
-                address = allocator.reallocate_output_async(name, 0, max(data.size, 1), 256, stream)
+                try:
+                    address = allocator.reallocate_output_async(name, 0, max(data.size, 1), 256, stream)
+                except PolygraphyException:  # The bindings swallow it, and TensorRT says this.
+                    engine.logger.log(engine.api.ILogger.ERROR, _NO_ALLOCATION.format(data.size))
+                    return False
                 allocator.notify_shape(name, value.shape)
             engine.runtime.memory(address, data.size)[:] = data
         engine.runtime.clock += 1
+        if "illegal" in effects:
+            engine.runtime.error = _ILLEGAL_ADDRESS
         return True
 
     def _read(self, name):

@@ -43,7 +43,12 @@ def cures_for(part: Body) -> Iterator[Cure]:
     """The cheapest first, and last the one that changes the engine's outputs."""
     nodes = value_nodes(part)[::-1]
     varying = {*part.inputs, *(value for node in nodes for value in node.outputs)}
-    slots = [(n, i) for n in nodes for i, value in enumerate(n.inputs) if value in varying and _takes_barrier(value)]
+    slots = [
+        (node, node.inputs.index(value))
+        for node in nodes
+        for value in dict.fromkeys(node.inputs)
+        if value in varying and _takes_barrier(value)
+    ]
     slots.sort(key=lambda slot: slot[0].inputs[slot[1]] in part.inputs)
     for node, index in slots[:_MOST_TRIED]:
         apply = partial(_rewrite, partial(_with_barrier, index), [node.name])
@@ -52,7 +57,7 @@ def cures_for(part: Body) -> Iterator[Cure]:
     for node in nodes[:_MOST_TRIED]:
         for description, rewrite in spellings_of(node):
             yield Cure("spelling", f"writing {node.op} {description}", partial(_rewrite, rewrite, [node.name]))
-    inner = [node for node in nodes if not node.outputs[0].is_output and _can_be_output(node.outputs[0])]
+    inner = [node for node in nodes if _inner_results(node)]
     for node in inner[:_MOST_TRIED]:
         yield Cure("output", f"making the result of {node.op} an output", partial(_mark_output, node.name))
 
@@ -76,17 +81,17 @@ def _rewrite(
 
 
 def _takes_barrier(value: Value) -> bool:
-    is_number = is_floating(value) or value.facts.dtype in (np.int32, np.int64)
+    is_number = is_floating(value) or value.facts.dtype in (np.int32, np.int64, np.bool_)
     has_room = value.facts.shape is not None and value.rank < MAX_RANK
     return is_number and has_room and not value.made_by(*QUANTIZERS)
 
 
 def _with_barrier(index: int, node: Node, op: Builder) -> Replacement:
     """A running sum along an axis of length 1 changes nothing, and TensorRT gives it a kernel of its own."""
-    inputs = list(node.inputs)
-    axis = inputs[index].rank
-    inputs[index] = op.Squeeze(op.CumSum(op.Unsqueeze(inputs[index], [axis]), axis), [axis])
-    return op.copy(node, inputs)
+    value, axis = node.inputs[index], node.inputs[index].rank
+    numbers = op.cast(value, np.int32) if value.dtype == np.bool_ else value
+    summed = op.cast(op.Squeeze(op.CumSum(op.Unsqueeze(numbers, [axis]), axis), [axis]), value.dtype)
+    return op.copy(node, [summed if operand is value else operand for operand in node.inputs])
 
 
 def _in_fp32(node: Node, op: Builder) -> Replacement:
@@ -115,13 +120,15 @@ def _unrounded(value: Value, op: Builder) -> Value:
     return op.constant(value.array, FP32) if value.is_constant and is_half(value) else op.cast(value, FP32)
 
 
-def _can_be_output(value: Value) -> bool:
-    return is_floating(value) and bool(value.facts.shape) and not value.made_by(*QUANTIZERS)
+def _inner_results(node: Node) -> list[Value]:
+    """Those that could be outputs, and are not."""
+    results = [value for value in node.outputs if value.users and not value.is_output]
+    return [] if node.op in QUANTIZERS else [value for value in results if is_floating(value) and value.facts.shape]
 
 
 def _mark_output(name: str, document: Document, config: Config, places: Sequence[Place]) -> bool:
     for place in places:
-        if not (value := place[name].outputs[0]).is_output:
+        for value in _inner_results(place[name]):
             document.graph.outputs.append(value)
             document.header.graph.output.add(name=value.name)
     return True

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...checks.criteria import Criteria
-from ...checks.references import ORDINARY
+from ...checks.metrics import is_float
+from ...checks.references import ORDINARY, Reference
 from ...config import Config
 from ...errors import ConversionError, Diagnostic
 from ...graph.arrays import Feed
@@ -21,7 +22,7 @@ class FailingCall:
     call: Call
     feed: Feed
     want: Feed | None
-    """None where only the shapes are known, or where the engine gave no outputs."""
+    """Of the outputs that are judged. None where only the shapes are known, or where the engine gave no outputs."""
     criteria: Criteria
     symptom: Diagnostic
     ran: bool
@@ -34,19 +35,35 @@ class FailingCall:
 def find_failing_call(
     engine: Path, typed: Document, expectations: Expectations, config: Config, trials: Trials
 ) -> FailingCall | None:
-    """Ordinary values come first, and sizes that are too large to have values last."""
+    """A call that fails only in what it selects comes last: that may be a tie, which the check allows a share of."""
     criteria, names = expectations.criteria, [value.name for value in typed.graph.outputs]
-    for reference in sorted(expectations.references, key=lambda r: (not r.has_values, r.origin not in ORDINARY)):
+    in_selections = None
+    for reference, tuned in _in_order(expectations):
         feed = expectations.feed(reference)
         want = run_on_cpu(typed, feed, names) if reference.has_values else None
-        for call in expectations.calls(reference):
+        values = None if want is None else _without_selections(want, criteria)
+        for call in expectations.calls(reference, tuned):
             try:
                 got = trials.run(engine, config, feed, call)
             except ConversionError as error:
                 return FailingCall(call, feed, None, criteria, error.diagnostics[0], ran=False)
-            if errors := _errors(criteria, call, feed, got, want):
-                return FailingCall(call, feed, want, criteria, errors[0], ran=True)
-    return None
+            if errors := _errors(criteria, call, feed, got, values):
+                return FailingCall(call, feed, values, criteria, errors[0], ran=True)
+            if not in_selections and (errors := _errors(criteria, call, feed, got, want)):
+                in_selections = FailingCall(call, feed, want, criteria, errors[0], ran=True)
+        if in_selections and values == {}:  # The engine has no other kind of output.
+            break
+    return in_selections
+
+
+def _in_order(expectations: Expectations) -> list[tuple[Reference, bool]]:
+    """Each with whether it is `tuned`. Ordinary values come first, and sizes that are too large to have values last."""
+    references = sorted(expectations.references, key=lambda r: (not r.has_values, r.origin not in ORDINARY))
+    return [(each, False) for each in references] + [(each, True) for each in expectations.tuned_references]
+
+
+def _without_selections(outputs: Feed, criteria: Criteria) -> Feed:
+    return {name: array for name, array in outputs.items() if is_float(array) and name not in criteria.selected}
 
 
 def _errors(criteria: Criteria, call: Call, feed: Feed, got: Feed, want: Feed | None) -> tuple[Diagnostic, ...]:

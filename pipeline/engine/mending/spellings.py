@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 from ...graph.floats import FP32
 from ...graph.protos import schema_of
 from ...graph.spatial import patches
 from ...surgery.rule import Builder, Node, Replacement, Rewrite, Value
 from ...surgery.rules import RULES
-from ...surgery.rules.compat.definitions import expand_definition
+from ...surgery.rules.compat.definitions import as_defined, expand_definition, statistics_of
 from ...surgery.rules.vision.operands import as_value, emitter, windows_of
 
 _MOST_GROUPS = 32
@@ -21,7 +21,7 @@ def spellings_of(node: Node) -> Iterator[tuple[str, Rewrite]]:
     yield from _OWN.get(node.full_name, {}).items()
     schema: Any = schema_of(node.full_name, node.body.opset)
     if node.op not in _OWN and schema and (schema.has_function or schema.has_context_dependent_function):
-        yield "as ONNX defines it", expand_definition.rewrite
+        yield "as ONNX defines it", as_defined
     for rule in RULES:
         if rule.only_if_rejected and node.full_name in rule.operators and rule is not expand_definition:
             yield f"by the rule `{rule.name}`", rule.rewrite
@@ -73,8 +73,7 @@ def _without_gemm(node: Node, op: Builder) -> Replacement:
 def _from_mean_and_variance(node: Node, op: Builder) -> Replacement:
     """In fp32, as TensorRT's own layer accumulates."""
     x, scale, bias = node.inputs[0], node.inputs[1], node.input(2)
-    # The rule writes out the statistics, which no TensorRT returns.
-    _, mean, inverse_deviation = cast("list[Value]", expand_definition.rewrite(node, op))
+    mean, inverse_deviation = statistics_of(node, op)
     result = op.Mul(op.cast(op.Mul(op.Sub(op.cast(x, FP32), mean), inverse_deviation), x.dtype), scale)
     return result if bias is None else op.Add(result, bias)
 

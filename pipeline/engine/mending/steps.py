@@ -10,13 +10,21 @@ from ...graph.operators import QUANTIZERS, READERS
 
 
 def value_nodes(graph: Body) -> list[Node]:
-    """The nodes of the main graph that depend on the inputs' values, and not on their sizes alone."""
+    """The nodes of the main graph that depend on the inputs' values, or fill a dynamic size, as positions do.
+
+    The others compute sizes or constants.
+    """
     varying, nodes = set(graph.inputs), []
     for node in graph.nodes:
-        if node.op not in READERS and not varying.isdisjoint(node.reads()):
+        if node.op not in READERS and (not varying.isdisjoint(node.reads()) or _fills_dynamic_size(node)):
             varying.update(node.outputs)
             nodes.append(node)
     return nodes
+
+
+def _fills_dynamic_size(node: Node) -> bool:
+    fills = node.op in ("ConstantOfShape", "Expand", "Range", "Slice", "Tile")
+    return fills and not all(isinstance(size, int) for size in node.outputs[0].facts.shape or ())
 
 
 class Steps:

@@ -28,9 +28,14 @@ def expand_definition(node: Node, op: Builder) -> Replacement:
     if node.domain or not onnx.defs.has(node.op):
         return None
     if node.op == "LayerNormalization" and len(node.outputs) > 1:
-        return _with_statistics(node, op)
+        mean, scale = statistics_of(node, op)
+        return [op.LayerNormalization(*node.inputs, **node.attrs), mean, scale]
     if node.op not in _EXPANDED and schema_of(node.op, _OPSET_OF_10_3):
         return None
+    return as_defined(node, op)
+
+
+def as_defined(node: Node, op: Builder) -> Replacement:
     function, given = _definition(node, op.opset)
     values = {name: node.input(index) for index, name in enumerate(function.input)}
     for step in function.node:
@@ -46,15 +51,17 @@ def expand_definition(node: Node, op: Builder) -> Replacement:
     ]
 
 
-def _with_statistics(node: Node, op: Builder) -> list[Value]:
-    """ONNX's definition subtracts the squared mean from the mean square, which cancels for values far from zero."""
+def statistics_of(node: Node, op: Builder) -> tuple[Value, Value]:
+    """The mean and the inverse deviation of a LayerNormalization, in fp32.
+
+    ONNX's definition subtracts the squared mean from the mean square, which cancels for values far from zero.
+    """
     x = op.cast(node.inputs[0], np.float32)
     axes = list(range(node.attrs.get("axis", -1) % x.rank, x.rank))
     mean = op.ReduceMean(x, axes)
     centred = op.Sub(x, mean)
     variance = op.ReduceMean(op.Mul(centred, centred), axes)
-    scale = op.Reciprocal(op.Sqrt(op.Add(variance, node.attrs.get("epsilon", 1e-5))))
-    return [op.LayerNormalization(*node.inputs, **node.attrs), mean, scale]
+    return mean, op.Reciprocal(op.Sqrt(op.Add(variance, node.attrs.get("epsilon", 1e-5))))
 
 
 def _definition(node: Node, opset: int) -> tuple[onnx.FunctionProto, dict[str, AttributeProto]]:
