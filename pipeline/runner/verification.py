@@ -174,10 +174,12 @@ def _recorded(record: Record, name: CheckName) -> Check | None:
 
 
 def _enter(job: Job, stage: Stage, check: Check) -> None:
-    """A check that came out as before keeps its first record, which had the model and the data to go by."""
+    """A check that came out as before keeps its first record, which had the model and the data to go by.
+
+    What a GPU found of an engine is not forgotten on a machine that cannot run it.
+    """
     job.report(check)
     record = job.manifest.stages[stage.name]
     earlier = _recorded(record, check.name)
-    ran_engine = check.name == "engine" and check.status != "not_run"
-    if earlier is None or earlier.status != check.status or ran_engine:
+    if earlier is None or (check.status != "not_run" if check.name == "engine" else earlier.status != check.status):
         job.manifest = job.manifest.with_stage(stage.name, record.with_check(check))

@@ -35,6 +35,12 @@ def test_build_checks_an_engine_that_is_up_to_date_once(repo):
     assert repo.actions("build", "model.yaml", env=environment())["build.fp32"] == "up to date"
 
 
+def test_a_machine_with_no_gpu_does_not_forget_that_an_engine_failed(repo, no_gpu):
+    repo.run("verify", "model.yaml", env=environment(FUSED), exits=1)
+    assert "engine check not run" in repo.run("verify", "model.yaml").stdout
+    assert repo.statuses()["engine", "fp32"] == "failed"
+
+
 def test_a_wrong_engine_is_mended_from_the_folder_alone_and_stays_so(repo, gpu_with):
     for name in ("net.py", "weights.safetensors"):
         (repo.path / name).unlink()
