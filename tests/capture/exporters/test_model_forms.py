@@ -110,7 +110,7 @@ def test_every_operator_with_no_onnx_form_is_listed():
         return second(y)
 
     with pytest.raises(ConversionError) as caught:
-        exported(module_of(both), {"x": [3]})
+        exported(module_of(both), {"x": [3]}, fix={"disable": ["library-operators"]})
     assert [d.where.text for d in caught.value.diagnostics] == ["y = first(x).relu()", "return second(y)"]
 
 
