@@ -101,7 +101,7 @@ def built_engines(result: Result) -> Iterator[BuiltEngine]:
         if built and file in result.manifest["artifacts"]:
             size = result.manifest["artifacts"][file]["bytes"]
             figures = size, built["kernels"], built["activation_bytes"]
-            cures = tuple(map(_cure_text, built.get("cures", ())))
+            cures = tuple(dict.fromkeys(map(_cure_text, built.get("cures", ()))))
             graph = built["graph"] if built.get("graph", "").endswith(".tensorrt.onnx") else ""
             runtime = built["runtime"]["summary"]
             yield BuiltEngine(precision, file, *figures, runtime, graph, built.get("placement"), cures)

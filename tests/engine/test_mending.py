@@ -234,7 +234,7 @@ def test_the_builds_grow_with_the_logarithm_of_the_graph(mend):
 def test_it_gives_up_after_many_faults(mend, monkeypatch):
     monkeypatch.setattr(mender, "MOST_FAULTS", 1)
     found = mend(LAYERS, Fault("Tanh", "nan", fused_with=("Exp",))).found
-    assert found.where.line == 7 and "1 faults before this one" in str(found)
+    assert found.where.line == 7 and "earlier faults that had a cure: 1" in str(found)
 
 
 @pytest.mark.parametrize(

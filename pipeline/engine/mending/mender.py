@@ -154,7 +154,7 @@ def _cured(told: Diagnostic, cure: AppliedCure) -> Diagnostic:
     message = f"the engine failed on {cure.found_on}, and is mended by {cure.description}"
     notes = [f"before, {told.message}", *told.notes]
     if cure.places > 1:
-        notes.append(f"the same is done at {cure.places - 1} more places that are like it")
+        notes.append(f"it is done at each of the {cure.places} places that are like this one")
     advice = ""
     if cure.outputs:
         notes.append(f"this changes the engine's outputs: it also has {', '.join(repr(o.name) for o in cure.outputs)}")
@@ -165,6 +165,6 @@ def _cured(told: Diagnostic, cure: AppliedCure) -> Diagnostic:
 def _uncured(told: Diagnostic, tried: list[str], cured: int) -> Diagnostic:
     notes = [*told.notes, f"tried in vain: {'; '.join(dict.fromkeys(tried))}" if tried else "no cure was tried"]
     if cured:
-        notes.append(f"{cured} faults before this one had a cure")
+        notes.append(f"earlier faults that had a cure: {cured}")
     advice = "write this line with other operators or try another release of TensorRT, and send NVIDIA that file"
     return replace(told, notes=tuple(notes), help=advice)
