@@ -20,5 +20,7 @@ class ExportSettings(Section):
     """Lowerings of your own, each `FILE.py:NAME` or `package.module:NAME`."""
     pad_outputs: PositiveInt | dict[str, PositiveInt] | None = None
     """Rows to pad outputs of a data-dependent size to, for all or by name. Each gains an output `<name>_count`."""
+    noise: Literal["input", "zero"] | None = None
+    """For a model that draws random numbers: `input` makes each draw an engine input, and `zero` takes its mean."""
     timeout: float = Field(3600, gt=0)
     """Seconds that the export may take."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -19,6 +19,7 @@ Corner = Literal["min", "opt", "max"]
 CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
 MaskKind = Literal["mask", "padding"]
 Kind = Literal["mask", "padding", "values"]
+Noise = Literal["normal", "uniform"]
 
 
 def describe(sizes: Mapping[str, int]) -> str:
@@ -60,11 +61,13 @@ class TensorSpec:
     """As the config states it. `mask_kind` also goes by the name."""
     length_of: str | None = None
     """The size that the values are lengths along: each is from 1 to that size, and one is the whole of it."""
+    noise: Noise | None = None
+    """For an input that the export added in place of a random draw: standard normal, or uniform in [0, 1)."""
 
     @property
     def mask_kind(self) -> MaskKind | None:
         """`mask` where ones mark the real positions, `padding` where they mark the others, and None for no mask."""
-        if self.kind or self.length_of:
+        if self.kind or self.length_of or self.noise:
             return None if self.kind == "values" else self.kind
         is_zero_or_one = tuple(self.range) == (0, 1) if self.range else "float" not in self.dtype
         if not (self.shape and is_zero_or_one and "mask" in self.name.lower()):
@@ -73,7 +76,8 @@ class TensorSpec:
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it. A meaning that is not stated is left out, so that it changes no digest."""
-        return {key: value for key, value in asdict(self).items() if value or key not in ("kind", "length_of")}
+        optional = ("kind", "length_of", "noise")
+        return {key: value for key, value in asdict(self).items() if value or key not in optional}
 
     def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(int(evaluate(size, sizes)) for size in self.shape)
@@ -97,6 +101,10 @@ class Profile:
     def size_count(self) -> int:
         """Of the ranges, which is what TensorRT plans for: sizes that break a constraint count too."""
         return math.prod(len(dim.sizes) for dim in self.dims.values())
+
+    def extended(self, inputs: Iterable[TensorSpec], dims: Mapping[str, Dim] | None = None) -> Profile:
+        """With the inputs and dimensions that the export adds, for state and noise, after its own."""
+        return Profile((*self.inputs, *inputs), {**self.dims, **(dims or {})}, self.constraints)
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it, and as it is hashed."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import ValidationError
 
@@ -24,8 +24,9 @@ from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .mistakes import diagnose
 from .model_section import ModelSettings
-from .profile import Profile
+from .profile import Dim, Profile, TensorSpec
 from .shapes import make_profile, profile_mistakes
+from .state import pair_mistakes
 from .top_level import ConfigFile
 from .verify_section import VerifySettings
 
@@ -41,6 +42,7 @@ class Config:
     model: ModelSettings
     """Has neither `factory` nor `file` when the model is a live module."""
     profile: Profile
+    """The engine's, once the export has added its inputs for state and noise. `declared` is the user's own."""
     outputs: tuple[str, ...] | dict[str, str] | None
     data: DataSettings | None
     precision: tuple[Precision, ...]
@@ -51,6 +53,17 @@ class Config:
     verify: VerifySettings
     warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     document: YamlDocument = field(default_factory=lambda: YamlDocument("", []), compare=False, repr=False)
+    state: Literal["auto"] | dict[str, str] | None = None
+    _declared: Profile | None = field(default=None, repr=False)
+
+    @property
+    def declared(self) -> Profile:
+        return self._declared or self.profile
+
+    def with_added(self, inputs: Iterable[TensorSpec], dims: Mapping[str, Dim] | None = None) -> Config:
+        """The same with further inputs and dimensions in `profile`, after any that were added before."""
+        extended = self.profile.extended(inputs, dims)
+        return self if extended == self.profile else replace(self, profile=extended, _declared=self.declared)
 
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any], folder: str | Path = ".", name: str = "model") -> Config:
@@ -100,6 +113,9 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
             profile = constrained(profile, file.constraints, file.dims, document)
         except InputError as error:
             mistakes += error.diagnostics
+    if file and isinstance(file.state, dict):
+        outputs = list(file.outputs.values()) if isinstance(file.outputs, dict) else file.outputs
+        mistakes += pair_mistakes(file.state, file.inputs, outputs, document)
     mistakes += _other_mistakes(document, name, needs_model)
     if mistakes or file is None:
         mistakes.sort(key=lambda mistake: mistake.where.line if mistake.where else 0)
@@ -115,6 +131,7 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
         **{key: getattr(file, key) for key in ("outputs", "data", "export", "fix", "build", "calibration", "verify")},
         warnings=tuple(Diagnostic(f"no shape uses `{name}`", document.where("dims", name)) for name in unused),
         document=document,
+        state=file.state,
     )
 
 

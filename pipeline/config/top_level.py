@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
@@ -16,6 +16,7 @@ from .export_section import ExportSettings
 from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .model_section import ModelSettings
+from .state import as_people_type
 from .verify_section import VerifySettings
 
 PRECISION_ALIASES = {
@@ -64,6 +65,8 @@ class ConfigFile(Section):
     """What the sizes must meet together, such as `past + new <= 448`. Others are not checked, and are refused."""
     outputs: tuple[TensorName, ...] | dict[TensorName, TensorName] | None = None
     """Which outputs to keep: a list of names, or a mapping from an output's key, path or position to its new name."""
+    state: Annotated[Literal["auto"] | dict[TensorName, TensorName] | None, BeforeValidator(as_people_type)] = None
+    """What one call leaves for the next: `auto` finds it in the model, or map an input to the output that feeds it."""
     data: DataSettings | None = None
     """Real inputs. Needed for int8 and fp8."""
     precision: tuple[Annotated[Precision, BeforeValidator(precision_named)], ...] = Field(("fp32",), min_length=1)

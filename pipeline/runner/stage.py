@@ -171,6 +171,7 @@ class Export(Stage):
             "export": stated_values(config.export),
             "fix.disable": config.fix.disable,
             "verify": stated_values(config.verify, leave_out={"tolerance", "timeout"}),
+            **({"state": config.state} if config.state else {}),  # unset, it changes no key
         }
 
     def writes(self, manifest: Manifest) -> list[str]:
