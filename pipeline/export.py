@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .checks.check import Check
 from .config import Config
-from .config.profile import TensorSpec, describe
+from .config.profile import Dim, TensorSpec, describe
 from .errors import ConversionError, Diagnostic
 from .progress import note
+from .store.state import StatePair
 from .store.structure import Structure
 
 if TYPE_CHECKING:
@@ -30,6 +31,10 @@ class ExportResult:
     lowerings: tuple[str, ...]
     warnings: tuple[Diagnostic, ...]
     stand_ins: tuple[StandIn, ...] = ()
+    added_inputs: tuple[TensorSpec, ...] = ()
+    """State and noise, which the engine takes after the declared inputs."""
+    added_dims: dict[str, Dim] = field(default_factory=dict)
+    state: tuple[StatePair, ...] = ()
 
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
@@ -50,7 +55,7 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         largest = max(captured.candidate.compare(probe).error for probe in probes.answered)
         captured.candidate.promote()
     if config.export.pad_outputs:
-        structure = pad_outputs(captured.candidate.model, probes, structure, config)
+        structure = pad_outputs(captured.candidate.model, probes, structure, probes.config)
         write(captured.candidate.model, graph)
     probes.write(references)
     if config.export.pad_outputs and (padded := check_export(graph, references)).errors:
@@ -65,6 +70,9 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         captured.lowerings,
         (*range_warnings(config, probes.data), *captured.warnings),
         captured.stand_ins,
+        probes.profile.inputs[len(config.profile.inputs) :],
+        {name: dim for name, dim in probes.profile.dims.items() if name not in config.profile.dims},
+        captured.state,
     )
 
 

@@ -144,13 +144,13 @@ def edge_feeds(
     """Each kind of value, with its name. `constants` are the model's own thresholds and padding ids."""
     yield from _padded_feeds(profile, sizes, seed, constants)
     patterns = dict(_PATTERNS)
-    if any(_within(constants, spec) for spec in profile.inputs):
+    if any(_within(constants, spec) for spec in profile.inputs if not spec.noise):
         patterns["the model's own thresholds"] = _on_constants
     for number, (name, pattern) in enumerate(patterns.items(), seed):
         feed = random_feed(profile, sizes, number)
         for position, spec in enumerate(profile.inputs):
             low, high = bounds_of(spec)
-            if low < high and not _pads(spec):
+            if low < high and not (_pads(spec) or spec.noise):
                 own, shared = np.random.default_rng([number, position, 1]), np.random.default_rng(number)
                 whole, within = "float" not in spec.dtype, _within(constants, spec)
                 draw = _Draw(spec.shape_at(sizes), low, high, whole, position, own, shared, within)
@@ -182,7 +182,7 @@ def _padded_feeds(
     """Masks, lengths and ids agree on where the padding is. With none of those, sequences are padded with zeros."""
     shapes = profile.shapes_at(sizes)
     pads = [spec for spec in profile.inputs if _pads(spec)]
-    others = [spec for spec in profile.inputs if not _pads(spec) and shapes[spec.name]]
+    others = [spec for spec in profile.inputs if not (_pads(spec) or spec.noise) and shapes[spec.name]]
     ids = [spec for spec in others if "float" not in spec.dtype]
     filled = ids if ids or pads else [spec for spec in others if len(spec.shape) <= 3]
     batched = [spec for spec in (*pads, *filled) if len(shapes[spec.name]) > (0 if spec.length_of else 1)]

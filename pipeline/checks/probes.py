@@ -53,7 +53,16 @@ def bounds_of(spec: TensorSpec) -> tuple[float, float]:
     return spec.range or ((-1.0, 1.0) if "float" in spec.dtype else (0, 1))
 
 
+def drawn_noise(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    if spec.noise == "normal":
+        return np.asarray(generator.standard_normal(shape, dtype=np.float32), spec.dtype)
+    values = np.asarray(generator.random(shape, dtype=np.float32), spec.dtype)
+    return np.where(values < 1, values, np.zeros_like(values))  # a narrow type rounds some up to 1
+
+
 def _random_values(spec: TensorSpec, shape: tuple[int, ...], generator: np.random.Generator) -> Array:
+    if spec.noise:
+        return drawn_noise(spec, shape, generator)
     low, high = bounds_of(spec)
     if "float" not in spec.dtype:
         return np.asarray(generator.integers(int(low), int(high), shape, dtype=np.dtype(spec.dtype), endpoint=True))

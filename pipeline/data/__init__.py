@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..config import Config
 from ..config.files import array_files
 from ..errors import Diagnostic, InputError
 from ..graph.arrays import Feed
+from .added import filled_up
 from .arrays import array_batches
 from .factory import factory_batches
 from .fitting import BadData
@@ -17,6 +19,10 @@ __all__ = ["batches"]
 
 def batches(config: Config) -> Iterator[Feed]:
     """Streams `data`, the same each time. Every batch lies inside the profile and has the declared types."""
+    return filled_up(_read(replace(config, profile=config.declared)), config.declared, config.profile)
+
+
+def _read(config: Config) -> Iterator[Feed]:
     if config.data is None:
         return
     try:

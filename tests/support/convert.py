@@ -80,7 +80,8 @@ def exported(module, inputs, dims=None, **sections):
     _FOLDERS.append(tempfile.TemporaryDirectory())
     folder, config = Path(_FOLDERS[-1].name), config_for(inputs, dims, **sections)
     graph, references = folder / "model.onnx", folder / "model.references.npz"
-    return Converted(module, config, export_model(config, graph, references, module), graph, references)
+    result = export_model(config, graph, references, module)
+    return Converted(module, config.with_added(result.added_inputs, result.added_dims), result, graph, references)
 
 
 def convert(module, inputs, dims=None, build=True, **sections):

@@ -70,7 +70,7 @@ class Probe:
 
 class ProbeSet:
     def __init__(self, config: Config, reference: ReferenceModel) -> None:
-        self.profile, self.reference, self._config = config.profile, reference, config
+        self.profile, self.reference, self.config = config.profile, reference, config
         self.all: list[Probe] = []
         self.varying_axes: set[tuple[str, int]] = set()
         """Axes of outputs that tracing found to vary, though every probe may have given one size."""
@@ -112,7 +112,7 @@ class ProbeSet:
 
     def add_planned(self, without_guards: bool = False) -> None:
         """`data`, the corners and seeded sizes. Where max is past the budget, each dimension's largest stands in."""
-        settings = self._config.verify
+        settings = self.config.verify
         count = settings.probes + (_EXTRA_PROBES_WITHOUT_GUARDS if without_guards else 0)
         self.add_data()
         for each in probe_sizes(self.profile, count, settings.seed):

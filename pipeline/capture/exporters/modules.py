@@ -19,7 +19,7 @@ from ..evidence.first_call import first_answer
 from ..evidence.float64_results import add_float64_results
 from ..evidence.memory import refuse_later_memory, refuse_memory
 from ..evidence.module_reference import module_reference
-from ..evidence.probing import ProbeSet
+from ..evidence.probing import Probe, ProbeSet
 from ..evidence.weak_evidence import weak_evidence
 from ..lowering import Lowering
 from ..lowerings import LOWERINGS
@@ -36,10 +36,11 @@ def capture_module(
     module = SavedProgram(model, config) if isinstance(model, torch.export.ExportedProgram) else model
     with _quiet_pytorch(), _eval_mode(model):
         wrapped = WrappedModel(module, config)
-        probes = ProbeSet(config, module_reference(wrapped.run))
-        if wrapped.state.settles_on_first_call:
-            probes.at(config.profile.corner("opt"))
-        example = first_answer(probes, config)
+        probes, example = _first_probes(wrapped)
+        providers = len(wrapped.providers)
+        # noise: add_noise(wrapped, probes, example)
+        if len(wrapped.providers) > providers:
+            probes, example = _first_probes(wrapped)
         refuse_memory(wrapped, probes, example)
         captured = Exporters(wrapped, probes, example, _lowerings(config), graph, scratch).capture()
         refuse_later_memory(wrapped, probes)
@@ -51,6 +52,13 @@ def capture_module(
         add_float64_results(probes)
         weak = weak_evidence(probes, wrapped.definition)
     return replace(captured, warnings=(*captured.warnings, *weak)), probes, wrapped.structure
+
+
+def _first_probes(wrapped: WrappedModel) -> tuple[ProbeSet, Probe]:
+    probes = ProbeSet(wrapped.config, module_reference(wrapped.run))
+    if wrapped.state.settles_on_first_call:
+        probes.at(wrapped.profile.corner("opt"))
+    return probes, first_answer(probes, wrapped.config)
 
 
 def _lowerings(config: Config) -> list[Lowering]:

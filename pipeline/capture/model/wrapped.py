@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from ...config import Config
+from ...config.profile import Dim
 from ...errors import ConversionError, Diagnostic, InputError, SourceLine
 from ...graph.arrays import Array, Feed
 from ...store.structure import Structure
@@ -20,6 +21,7 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder, enter_model, summary_of
 from ..evidence.probing import ModelRaised
 from ..loading import without_gpu
+from .added_inputs import AddedInputs
 from .arguments import ArgumentError, Arguments, parameters_of
 from .module_state import ModuleState
 from .output_names import OutputError, OutputPath, choose_outputs, dotted
@@ -67,8 +69,24 @@ class WrappedModel:
             raise InputError(Diagnostic(message, config.where("model", "method")))
         self.definition = self._definition(method)
         self._arguments = self._bind(method)
+        self._declared_count = len(self.profile.inputs)
+        self.providers: list[AddedInputs] = []
+
+    def add_inputs(self, provider: AddedInputs, dims: Mapping[str, Dim] | None = None) -> None:
+        """From here on `config` and `profile` are the engine's, and each call takes the provider's inputs too."""
+        self.config = self.config.with_added(tuple(provider.specs), dict(dims or {}))
+        self.profile = self.config.profile
+        self.providers.append(provider)
 
     def call_model(self, tensors: Sequence[torch.Tensor]) -> Any:
+        """Takes a tensor for each input of `profile`."""
+        added = iter(tensors[self._declared_count :])
+        with contextlib.ExitStack() as stack:
+            for provider in self.providers:
+                stack.enter_context(provider.given([next(added) for _ in provider.specs]))
+            return self._enter(tensors[: self._declared_count])
+
+    def _enter(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._needs_gradients:
             tensors = [x.detach().requires_grad_() if x.is_floating_point() else x for x in tensors]
         args, kwargs = self._arguments.bind(tensors)
