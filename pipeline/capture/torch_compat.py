@@ -153,6 +153,11 @@ def native_functions(name: str) -> list[Any]:
     return [getattr(home, name)] if hasattr(home, name) else []
 
 
+def grouped_products() -> list[Any]:
+    """The function behind `torch.nn.functional.grouped_mm`, which is older than that name."""
+    return [torch._grouped_mm] if hasattr(torch, "_grouped_mm") else []
+
+
 def is_overload(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload)
 

@@ -16,7 +16,7 @@ def is_check(file: str, line: int) -> bool:
     """Whether it is the test of `assert …` or `if …: raise`, whose value never reaches an output."""
     checks = (
         node.test
-        for node in _nodes(file)
+        for node in nodes_of(file)
         if isinstance(node, ast.Assert) or (isinstance(node, ast.If) and isinstance(node.body[-1], ast.Raise))
     )
     return _spans(checks, line)
@@ -24,7 +24,7 @@ def is_check(file: str, line: int) -> bool:
 
 def failed_test(file: str, line: int) -> str:
     """What was tested, if the line is an `assert` or a `raise` under an `if`."""
-    for node in _nodes(file):
+    for node in nodes_of(file):
         if isinstance(node, ast.Assert) and _spans([node], line):
             return ast.unparse(node.test)
         if isinstance(node, ast.If) and _spans([x for x in node.body + node.orelse if isinstance(x, ast.Raise)], line):
@@ -36,7 +36,7 @@ def is_message(file: str, line: int) -> bool:
     """Whether it only prints, logs or raises."""
     messages = (
         node
-        for node in _nodes(file)
+        for node in nodes_of(file)
         if isinstance(node, (ast.Assert, ast.Raise))
         or (isinstance(node, ast.Call) and _MESSAGE_CALL.search(ast.unparse(node.func)))
     )
@@ -47,7 +47,7 @@ def handler_line(frame: FrameType, line: int, kinds: tuple[type[BaseException], 
     """The `except` or `suppress` that would swallow one of these errors, at a line of a running function."""
     around = (
         node
-        for node in _nodes(frame.f_code.co_filename)
+        for node in nodes_of(frame.f_code.co_filename)
         if isinstance(node, (ast.Try, ast.With))
         and node.lineno >= frame.f_code.co_firstlineno
         and _spans(node.body, line)
@@ -87,7 +87,7 @@ def numbers_in(file: str) -> set[int]:
 
 
 @functools.lru_cache(maxsize=16)
-def _nodes(file: str) -> list[ast.AST]:
+def nodes_of(file: str) -> list[ast.AST]:
     try:
         return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except SyntaxError:

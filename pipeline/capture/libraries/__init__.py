@@ -7,7 +7,9 @@ import torch
 from . import timm, transformers, ultralytics
 from .hints import Hints
 
-__all__ = ["Hints", "hints_for", "network_of"]
+__all__ = ["GROUPED_PRODUCT_OPERATORS", "Hints", "hints_for", "network_of"]
+
+GROUPED_PRODUCT_OPERATORS = (transformers.GROUPED_PRODUCT_OPERATOR,)
 
 
 def hints_for(model: torch.nn.Module) -> Hints:

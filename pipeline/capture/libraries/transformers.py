@@ -6,6 +6,9 @@ from typing import Any
 
 from .hints import Hints
 
+GROUPED_PRODUCT_OPERATOR = "transformers::grouped_mm_fallback"
+"""What its experts call in place of `grouped_mm` while they are exported."""
+
 _LONGEST_TEXT = 512
 """A language model may allow a hundred thousand tokens, which is no size to start from."""
 

@@ -4,6 +4,7 @@ from . import numeric, selection, sizes, vision
 from .attention import ATTENTION
 from .flex_attention import FLEX_ATTENTION
 from .gradients import GRADIENTS
+from .grouped_product import GROUPED_PRODUCT
 from .library_operators import LIBRARY_OPERATORS
 from .padded_encoder import PADDED_ENCODER
 from .quantized_models import QUANTIZED_RANGES
@@ -19,6 +20,7 @@ LOWERINGS = (
     PADDED_ENCODER,
     ATTENTION,
     FLEX_ATTENTION,
+    GROUPED_PRODUCT,
     RARE_ARGUMENTS,
     *sizes.LOWERINGS,
     *vision.LOWERINGS,

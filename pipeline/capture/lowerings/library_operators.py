@@ -10,7 +10,9 @@ from typing import Any
 import torch
 
 from .. import torch_compat
+from ..libraries import GROUPED_PRODUCT_OPERATORS
 from ..lowering import Lowering
+from .grouped_product import grouped_product
 
 _TRANSLATED = ("aten", "prims", "export", "onnx", "onnx_symbolic", "quantized_decomposed", "torchvision", "pth2trt")
 """The exporter knows these namespaces. Some of their kernels are mere placeholders."""
@@ -40,9 +42,10 @@ def with_library_operators(lowerings: Sequence[Lowering]) -> list[Lowering]:
 @functools.lru_cache(maxsize=1)
 def _through_kernels(operators: tuple[Any, ...]) -> Lowering:
     """Cached, since the exporter's tables are built again for each new lowering."""
-    calls = {}
+    calls: dict[Any, Any] = {}
     for operator in operators:
-        calls[operator] = functools.partial(operator.redispatch, torch.DispatchKeySet(torch.DispatchKey.CPU))
+        kernel = functools.partial(operator.redispatch, torch.DispatchKeySet(torch.DispatchKey.CPU))
+        calls[operator] = grouped_product if operator.name() in GROUPED_PRODUCT_OPERATORS else kernel
         if len(operator.overloadpacket.overloads()) == 1:
             calls[operator.overloadpacket] = calls[operator]
     return replace(LIBRARY_OPERATORS, calls=calls)

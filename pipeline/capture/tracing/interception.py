@@ -17,6 +17,7 @@ from ...errors import Diagnostic, InputError, SourceLine
 from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder, is_model_file
 from ..diagnose.source_reading import is_message, numbers_in
+from ..experts import Routing
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
 from .handlers import Handlers
@@ -45,11 +46,11 @@ class Decision:
 
 class Interception(TorchFunctionMode):
     def __init__(
-        self, lowerings: Sequence[Lowering], sides: Sequence[bool], sources: SourceFinder, log: GuardLog
+        self, lowerings: Sequence[Lowering], sides: Sequence[bool], sources: SourceFinder, log: GuardLog, routing: Routing
     ) -> None:
         super().__init__()
         self._lowerings, self._sides, self._sources = lowerings, sides, sources
-        self._log = log
+        self._log, self._routing = log, routing
         self._decided: dict[Any, bool] = {}
         self._by_function: dict[Any, list[Lowering]] = {}
         for lowering in lowerings:
@@ -81,6 +82,8 @@ class Interception(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        if (answer := self._routing.read(func, args)) is not NotImplemented:
+            return answer
         if (known := self._integers.read(func, args)) is not NotImplemented:
             return known
         if func in _TRUTH_TESTS and torch_compat.constant_of(args[0]) is None and torch_compat.is_traced(args[0]):
@@ -162,6 +165,8 @@ class Interception(TorchFunctionMode):
         return truth
 
     def _decide(self, condition: torch.Tensor) -> bool:
+        if (busy := self._routing.busy_side(condition)) is not None:
+            return busy
         source, index = self._sources.here(), len(self.decisions)
         if index >= MAX_DECISIONS:
             raise Unsupported(

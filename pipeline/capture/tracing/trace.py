@@ -15,6 +15,7 @@ from ...errors import Diagnostic, InputError, SourceLine
 from ...graph import provenance
 from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
+from ..experts import Routing, RoutingPlan
 from ..loading import without_gpu
 from ..lowering import Lowering
 from ..lowerings.sparse import hiding_sparse_tensors
@@ -35,7 +36,7 @@ class Trace:
     program: Any = None
     error: BaseException | None = None
     handlers: list[Diagnostic] = field(default_factory=list)
-    """A warning for each `except` that the program cannot follow."""
+    """A warning for each `except` that the program cannot follow, and each skip of idle experts that it leaves out."""
     obstacles: Obstacles = field(default_factory=Obstacles)
 
 
@@ -48,6 +49,7 @@ class Tracer:
     may_shadow: bool = True
     lines: set[tuple[str, int]] = field(default_factory=set)
     """Those of the model at which a trace has recorded an operator."""
+    routing: RoutingPlan = field(default_factory=RoutingPlan)
 
     def shadows(self, namespace: Namespace) -> bool:
         return any(namespace is shadowed for shadowed in self.shadowed)
@@ -55,7 +57,8 @@ class Tracer:
     def trace(self, sizes: Sizes, sides: Sequence[bool] = ()) -> Trace:
         wrapped, profile = self.wrapped, self.wrapped.profile
         log = GuardLog(profile, functools.partial(current_source, wrapped.sources))
-        interception = Interception(self.lowerings, sides, wrapped.sources, log)
+        routing = Routing(self.routing, wrapped.sources, may_replan=not sides)
+        interception = Interception(self.lowerings, sides, wrapped.sources, log, routing)
         trace = Trace(log, interception.decisions, interception.used, obstacles=interception.obstacles)
 
         scalars = {name: buffer for name, buffer in wrapped.model.named_buffers() if buffer.numel() == 1}
@@ -63,8 +66,9 @@ class Tracer:
         def forward(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             log.watch(tensors)
             _give_values(wrapped.model, scalars)
-            with without_gpu(), symbolic_builtins(self.shadowed), interception.installed():
+            with without_gpu(), symbolic_builtins(self.shadowed), interception.installed(), routing.watching_lists(tensors[0]):
                 outputs = wrapped.select(wrapped.call_model(tensors))
+            routing.finish(outputs)
             return (*outputs, *interception.conditions)
 
         def record_line(node: torch.fx.Node) -> None:
@@ -90,8 +94,8 @@ class Tracer:
             trace.error = error
         finally:
             wrapped.state.restore()
-        trace.handlers = interception.handlers.warnings()
-        return trace
+        trace.handlers = [*interception.handlers.warnings(), *routing.warnings()]
+        return self.trace(sizes, sides) if routing.replanned else trace
 
 
 class Entry(torch.nn.Module):
