@@ -143,7 +143,9 @@ class Routing:
 
     def _end_passes_left(self) -> None:
         running = list(model_stack(sys._getframe())) if self._open else []
-        while self._open and not (self._open[-1].frame in running and self._open[-1].frame.f_lineno in self._open[-1].lines):
+        while self._open and not (
+            self._open[-1].frame in running and self._open[-1].frame.f_lineno in self._open[-1].lines
+        ):
             self._open.pop().end()
 
 

@@ -46,7 +46,12 @@ class Decision:
 
 class Interception(TorchFunctionMode):
     def __init__(
-        self, lowerings: Sequence[Lowering], sides: Sequence[bool], sources: SourceFinder, log: GuardLog, routing: Routing
+        self,
+        lowerings: Sequence[Lowering],
+        sides: Sequence[bool],
+        sources: SourceFinder,
+        log: GuardLog,
+        routing: Routing,
     ) -> None:
         super().__init__()
         self._lowerings, self._sides, self._sources = lowerings, sides, sources

@@ -66,7 +66,12 @@ class Tracer:
         def forward(tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
             log.watch(tensors)
             _give_values(wrapped.model, scalars)
-            with without_gpu(), symbolic_builtins(self.shadowed), interception.installed(), routing.watching_lists(tensors[0]):
+            with (
+                without_gpu(),
+                symbolic_builtins(self.shadowed),
+                interception.installed(),
+                routing.watching_lists(tensors[0]),
+            ):
                 outputs = wrapped.select(wrapped.call_model(tensors))
             routing.finish(outputs)
             return (*outputs, *interception.conditions)
