@@ -9,6 +9,7 @@ from ...errors import Diagnostic
 from ..evidence.candidate import Failure
 from ..evidence.probing import ModelRaised, Probe, ProbeSet
 from ..model.wrapped import WrappedModel
+from ..noise.inputs import ADVICE
 from .localise import first_difference
 from .refusals import ExporterFault
 
@@ -41,8 +42,7 @@ def _explain(
         return Diagnostic(message, where, (first.problem,), "compute it in float32, and choose a `precision` instead")
     if _is_random(wrapped, first):
         message = "the model gives other results for the same input, so no engine can be checked against it"
-        advice = "make the noise an input, or switch it off in eval mode (F.dropout needs training=self.training)"
-        return Diagnostic(message, where, help=advice)
+        return Diagnostic(message, where, help="" if wrapped.config.export.noise else ADVICE)
     if first.tied:
         notes.append("rounding alone changes the result here, as when scores nearly tie in a sort or at a threshold")
         advice = "use trained weights and real `data`, keep fewer results, or return them before the sort"

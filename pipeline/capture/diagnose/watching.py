@@ -30,7 +30,7 @@ def writes_to(holders: Sequence[Holder], sources: SourceFinder) -> Iterator[list
             contents[:] = [holder.read() for holder in holders]
             lines.extend(filter(None, [sources.at(frame, line)]))
 
-    with _after_each_line(after_line):
+    with after_each_line(after_line):
         yield lines
 
 
@@ -41,7 +41,7 @@ def steps_taken(sources: SourceFinder) -> Iterator[list[Step]]:
     def after_line(frame: FrameType, line: int, returned: Any) -> None:
         steps.append((sources.at(frame, line), repr([_digest(each) for each in (*frame.f_locals.values(), returned)])))
 
-    with _after_each_line(after_line):
+    with after_each_line(after_line):
         yield steps
 
 
@@ -64,7 +64,7 @@ def _digest(value: Any) -> Any:
 
 
 @contextmanager
-def _after_each_line(report: Callable[[FrameType, int, Any], None]) -> Iterator[None]:
+def after_each_line(report: Callable[[FrameType, int, Any], None]) -> Iterator[None]:
     def on_call(frame: FrameType, event: str, argument: Any) -> Any:
         running: int | None = None
 

@@ -26,6 +26,7 @@ from ..lowerings import LOWERINGS
 from ..lowerings.library_operators import with_library_operators
 from ..model.saved_program import SavedProgram
 from ..model.wrapped import WrappedModel
+from ..noise.modules import with_noise
 from .attempts import Exporters
 from .captured import Captured
 
@@ -36,13 +37,13 @@ def capture_module(
     module = SavedProgram(model, config) if isinstance(model, torch.export.ExportedProgram) else model
     with _quiet_pytorch(), _eval_mode(model):
         wrapped = WrappedModel(module, config)
-        probes, example = _first_probes(wrapped)
-        providers = len(wrapped.providers)
-        # noise: add_noise(wrapped, probes, example)
-        if len(wrapped.providers) > providers:
-            probes, example = _first_probes(wrapped)
-        refuse_memory(wrapped, probes, example)
-        captured = Exporters(wrapped, probes, example, _lowerings(config), graph, scratch).capture()
+        lowerings = _lowerings(config)
+
+        def export(probes: ProbeSet, example: Probe) -> Captured:
+            refuse_memory(wrapped, probes, example)
+            return Exporters(wrapped, probes, example, lowerings, graph, scratch).capture()
+
+        captured, probes = with_noise(wrapped, lowerings, lambda: _first_probes(wrapped), export)
         refuse_later_memory(wrapped, probes)
         if isinstance(module, SavedProgram) and captured.rejected:
             message = "the saved program was exported for other sizes than the config declares"

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 import onnx_ir.passes.common as passes
 
+from ...checks.compare import compare_outputs
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import ConversionError, Diagnostic, InputError
@@ -21,27 +22,30 @@ from ..evidence.candidate import Candidate
 from ..evidence.edge_probes import add_edge_probes
 from ..evidence.first_call import first_answer
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
-from ..evidence.probing import ModelRaised, ProbeSet, ReferenceModel
+from ..evidence.probing import ModelRaised, Probe, ProbeSet, ReferenceModel
 from ..evidence.weak_evidence import weak_evidence
 from ..model.output_names import OutputError, choose_outputs
+from ..noise.onnx_draws import random_nodes, refusals, replace_draws
 from ..sizes.space import SizeSpace
-from ..to_onnx.interface import declared_shape, name_interface
+from ..to_onnx.interface import declared_shape, name_interface, write
 from .captured import Captured
 
 
 def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tuple[Captured, ProbeSet, Structure]:
     where = config.where("model", "file")
-    try:
-        original, model = GraphRunner(file), ir.load(file)
-    except GraphRunError as error:
-        message = f"ONNX Runtime cannot load {file.name}, so there is nothing to check an engine against"
-        raise ConversionError(Diagnostic(message, where, (str(error).replace(str(file), file.name),))) from None
+    original, model = _runner(file, config), ir.load(file)
     inputs, outputs = _match_inputs(model, config), _choose_outputs(model, config)
     _keep_source_lines(model, SourceFinder(config.folder))
     passes.InlinePass()(model)
     _load_weights_of_bodies(model)
     passes.RemoveUnusedNodesPass()(model)
     name_interface(model, config.profile, list(outputs))
+    reference = file
+    if config.export.noise and random_nodes(model):
+        config, reference = replace_draws(model, config, scratch), scratch / "reference.onnx"
+        write(model, reference)
+        original = _runner(reference, config)
+        inputs, outputs = {spec.name: spec.name for spec in config.profile.inputs}, {name: name for name in outputs}
 
     def run(feed: Feed) -> Feed:
         try:
@@ -51,21 +55,44 @@ def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tupl
         return {name: result[own] for name, own in outputs.items()}
 
     def work(feed: Feed) -> float:
-        return work_of_graph(file, {inputs[name]: array for name, array in feed.items()})
+        return work_of_graph(reference, {inputs[name]: array for name, array in feed.items()})
 
     # The same runtime runs the same operators on both sides, so rounding excuses nothing.
     probes = ProbeSet(config, ReferenceModel(run, work, jittered=lambda feed, amplitude, seed: None))
-    first_answer(probes, config)
+    draws = random_nodes(model) if reference is file else []
+    if any(node.op_type != "Dropout" and node.graph is not model.graph for node in draws):
+        raise ConversionError(*refusals(draws, config))  # on a side that the probes may never take
+    _refuse_noise(draws, [first_answer(probes, config)], probes, config)
     probes.add_planned(without_guards=True)
+    _refuse_noise(draws, probes.answered, probes, config)
     add_edge_probes(probes, model)
     candidate = Candidate(model, graph, scratch)
     if failures := candidate.failures(probes.all, probes):
+        if draws:
+            raise ConversionError(*refusals(draws, config))
         message = f"{file.name} gives other results when it is run again at {failures[0].probe.label}"
-        raise ConversionError(Diagnostic(message, where, (failures[0].problem,), "make any noise an input"))
+        raise ConversionError(Diagnostic(message, where, (failures[0].problem,)))
     evidence = sampled_evidence(probes, "an ONNX file has no guards, and is its own reference")
     rejected = rejected_sizes(probes, SizeSpace(config.profile), [])
     captured = Captured(candidate, "onnx", evidence, (), (*rejected, *weak_evidence(probes, where)), tuple(rejected))
     return captured, probes, {"dict": {name: {"tensor": name} for name in outputs}}
+
+
+def _runner(file: Path, config: Config) -> GraphRunner:
+    try:
+        return GraphRunner(file)
+    except GraphRunError as error:
+        message = f"ONNX Runtime cannot load {file.name}, so there is nothing to check an engine against"
+        notes = (str(error).replace(str(file), file.name),)
+        raise ConversionError(Diagnostic(message, config.where("model", "file"), notes)) from None
+
+
+def _refuse_noise(draws: list[ir.Node], answered: list[Probe], probes: ProbeSet, config: Config) -> None:
+    """Two sessions of a seeded operator agree with each other, so it is the same session that runs again."""
+    for probe in answered if draws else ():
+        again = probes.call(probe.sizes, probe.inputs, probe.origin)
+        if again.raised or compare_outputs(again.outputs, probe.outputs).problem:
+            raise ConversionError(*refusals(draws, config))
 
 
 def _match_inputs(model: ir.Model, config: Config) -> dict[str, str]:

@@ -1,0 +1,1 @@
+"""Random draws: each becomes an input of the engine, or its mean."""
