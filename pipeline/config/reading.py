@@ -65,6 +65,9 @@ class Config:
         extended = self.profile.extended(inputs, dims)
         return self if extended == self.profile else replace(self, profile=extended, _declared=self.declared)
 
+    def as_declared(self) -> Config:
+        return replace(self, profile=self.declared, _declared=None)
+
     @classmethod
     def from_dict(cls, mapping: Mapping[str, Any], folder: str | Path = ".", name: str = "model") -> Config:
         """The config that a file with these keys would give. `model` may be left out."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..checks.check import Status
 from ..config import Precision
 from ..errors import Diagnostic, SourceLine, call_chain, source_line_from
 from ..store.manifest import StageKind, precisions_among, stage_name
+from ..store.state import STATE_ENDING
 from .result import Result
 
 STATUS_WORDS = {"passed": "passed", "failed": "FAILED", "not_run": "not_run"}
@@ -93,6 +94,26 @@ def fired_rules(result: Result) -> Iterator[FiredRule]:
 
 def stand_ins(result: Result) -> list[tuple[str, str, str]]:
     return [(each["name"], each["kind"], each["detail"]) for each in details(result, "export").get("stand_ins", ())]
+
+
+def state_and_noise(result: Result) -> list[tuple[str, str, str]]:
+    """Each such input of the engine, its form, and where its values come from."""
+    if not details(result, "export"):
+        return []
+    state = [
+        (pair, f"state: starts at {_first_text(pair, result.name)}, then the output {pair['output']}")
+        for pair in result.manifest.get("state", ())
+    ]
+    noise = [(draw, f"noise: {draw['distribution']}") for draw in result.manifest.get("noise", ())]
+    return [(each["input"], f"{each['dtype']} {shape_text(each['shape'])}", text) for each, text in state + noise]
+
+
+def _first_text(pair: dict[str, Any], name: str) -> str:
+    return f"its values in {name}{STATE_ENDING}" if pair["first"] is None else f"{float(pair['first']):g}"
+
+
+def shape_text(shape: Iterable[int | str]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
 
 
 def built_engines(result: Result) -> Iterator[BuiltEngine]:

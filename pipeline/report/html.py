@@ -53,6 +53,7 @@ def render_html(result: Result) -> str:
         _section("Rules that fired", _rules(result)),
         _section("Layers: error against fp32", *_layers(result)),
         _section("Inputs and outputs", *_tensors(result.manifest)),
+        _section("State and noise", _table(("input", "form", "values"), facts.state_and_noise(result))),
         _tag("footer", versions),
     )
     style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
@@ -166,10 +167,10 @@ def _plot(layers: Sequence[dict[str, Any]], precision: str) -> _Markup:
 
 def _tensors(manifest: dict[str, Any]) -> Iterator[_Markup]:
     tensors = [
-        (side[:-1], _tag("code", t["name"]), t["dtype"], f"[{', '.join(map(str, t['shape']))}]")
+        (side[:-1], _tag("code", t["name"]), t["dtype"], facts.shape_text(t["shape"]))
         for side in ("inputs", "outputs")
         for t in manifest.get(side, ())
     ]
     yield _table(("side", "name", "type", "shape"), tensors)
-    dims = [(name, *dim.values()) for name, dim in manifest.get("dims", {}).items()]
+    dims = [(name, *dim.values()) for name, dim in (manifest.get("dims", {}) | manifest.get("added_dims", {})).items()]
     yield _table(("dimension", "min", "opt", "max", "step"), dims)

@@ -11,6 +11,7 @@ from . import facts
 from .result import Result
 
 _COLOURS = {"error": "1;31", "failed": "1;31", "warning": "1;33", "not_run": "33", "passed": "32", "title": "1"}
+_MOST_ROWS = 8
 
 
 def _painted(text: str, meaning: str, colour: bool) -> str:
@@ -46,6 +47,7 @@ def render_summary(result: Result, colour: bool = False) -> str:
     checks = [(c.name, c.precision, facts.STATUS_WORDS[c.status], c.summary) for c in result.checks]
     lines += _section("stages", stages)
     lines += _section("stand-ins", facts.stand_ins(result))
+    lines += _section("state and noise", _abridged(facts.state_and_noise(result)))
     lines += _section("rules", lowerings + rules)
     for check, line in zip((None, *result.checks), _section("checks", checks), strict=False):
         word = facts.STATUS_WORDS[check.status] if check else ""
@@ -72,6 +74,13 @@ def _engine_rows(result: Result) -> Iterator[tuple[str]]:
         yield (f"{engine.file}: {', '.join(figures)}",)
         yield (f"  for {engine.runtime}" + (f", from {engine.graph}" if engine.graph else ""),)
         yield from ((f"  {cure}",) for cure in engine.cures)
+
+
+def _abridged(rows: list[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+    """A streaming model can have several pairs in each layer."""
+    if len(rows) <= _MOST_ROWS:
+        return rows
+    return [*rows[: _MOST_ROWS - 1], (f"and {len(rows) - _MOST_ROWS + 1} more", "", "")]
 
 
 def _some(lines: Sequence[SourceLine]) -> str:

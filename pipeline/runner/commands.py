@@ -133,7 +133,7 @@ def _nothing_made(path: Path, name: str) -> Pth2trtError:
 
 def _execute_locked(result: Result, config: Config, output: OutputFolder, options: Options) -> Result:
     command = result.command
-    profile, settings = config.profile, travelling_settings(config)
+    profile, settings = config.declared, travelling_settings(config)
     fresh = Manifest(config.name, profile.inputs, profile.dims, settings, constraints=profile.constraints)
     has_model = config.model.factory or config.model.file or options.module is not None
     before, warnings = _manifest_in(output, fresh, must_exist=command == "verify" or not has_model)

@@ -14,6 +14,7 @@ from ..errors import ConversionError, Diagnostic, InputError
 from ..report.result import Command, Step
 from ..store.dependencies import UNKNOWN
 from ..store.manifest import Artifact, Key, Record, read_manifest
+from ..store.settings import as_exported
 from .build_failures import is_worth_locating, locate
 from .job import LIVE_MODULE, Job
 from .outcome import Outcome, perform
@@ -112,6 +113,8 @@ def _require_intact(job: Job, files: Sequence[str]) -> None:
 def _accept(job: Job, stage: Stage, record: Record) -> None:
     job.steps.setdefault(stage.name, Step(stage.name, "up to date"))
     job.manifest = job.manifest.with_stage(stage.name, record)
+    if isinstance(stage, Export):
+        job.config = as_exported(job.config, job.manifest)
     job.report(*record.checks)
     job.warnings += record.warnings
 

@@ -143,8 +143,8 @@ class Stage(ABC):
 
     def files_taken(self, config: Config, manifest: Manifest) -> list[str]:
         graphs = self.graphs_taken(config, manifest)
-        wanted = (*graphs, *(f"{graph}.data" for graph in graphs), manifest.references_file) if graphs else ()
-        return [file for file in wanted if file in manifest.artifacts]
+        wanted = (*graphs, *(f"{graph}.data" for graph in graphs), manifest.references_file, manifest.state_file)
+        return [file for file in wanted if file in manifest.artifacts] if graphs else []
 
     def settings_digests(self, config: Config) -> dict[str, str]:
         return {name: value_digest(value) for name, value in (config.profile.stored() | self.settings(config)).items()}
@@ -176,6 +176,12 @@ class Export(Stage):
 
     def writes(self, manifest: Manifest) -> list[str]:
         return [self.makes(manifest), manifest.references_file]
+
+    def writes_at_times(self, manifest: Manifest) -> list[str]:
+        return [manifest.state_file]
+
+    def settings_digests(self, config: Config) -> dict[str, str]:
+        return super().settings_digests(config.as_declared())
 
     def files_read(self, config: Config) -> Sequence[Path]:
         return model_files(config)

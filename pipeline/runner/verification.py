@@ -12,6 +12,7 @@ from ..errors import Diagnostic, MachineError
 from ..graph.cpu_trial import onnxruntime_failure
 from ..store.digests import file_digest, value_digest
 from ..store.manifest import Record
+from ..store.settings import as_exported
 from .job import Job
 from .mending import mend
 from .outcome import recheck
@@ -25,6 +26,7 @@ def verify(job: Job, stages: Sequence[Stage]) -> None:
     if job.output.writable:
         refuse_foreign_report(job)
     job.start(GRAPH_EDITOR, BUILDER)
+    job.config = as_exported(job.config, job.manifest)
     _refuse_unfit_files(job, stages)
     for stage in stages:
         record = job.manifest.stages[stage.name]

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, cast, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,6 +17,7 @@ from ..config.profile import Dim, Profile, TensorSpec
 from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest, value_digest
 from .manifest_schema import fault_in_details, fault_in_settings, fault_of
+from .state import STATE_ENDING, StatePair
 
 FORMAT = 1
 SUFFIX = ".manifest.json"
@@ -25,6 +26,7 @@ _REMEDY = "run `pth2trt run` on the config to make the folder again"
 StageKind = Literal["export", "fix", "precision", "build"]
 _ENDINGS = {"export": ".onnx", "fix": ".fixed.onnx", "precision": ".{}.onnx", "build": ".{}.engine"}
 _WITH_CLASSIC: tuple[StageKind, ...] = ("fix", "precision")
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ def precisions_among(names: Iterable[str], kind: StageKind) -> tuple[Precision, 
 class Manifest:
     name: str
     inputs: tuple[TensorSpec, ...]
+    """As the config declares them. `profile` has those too that the export added."""
     dims: dict[str, Dim]
     settings: dict[str, dict[str, Any]]
     """The sections of the config that `build` and `verify` need when they are given the folder."""
@@ -116,6 +119,10 @@ class Manifest:
     @property
     def references_file(self) -> str:
         return f"{self.name}.references.npz"
+
+    @property
+    def state_file(self) -> str:
+        return self.name + STATE_ENDING
 
     @property
     def report_file(self) -> str:
@@ -133,7 +140,7 @@ class Manifest:
         made |= {self.classic_file_of(kind, precision) for kind in _WITH_CLASSIC for precision in PRECISIONS}
         made |= {file for precision in PRECISIONS for file in self.mending_files(precision)}
         weights = {f"{file}.data" for file in made if file.endswith(".onnx")}
-        return {self.file, self.report_file, self.references_file, *made, *weights}
+        return {self.file, self.report_file, self.references_file, self.state_file, *made, *weights}
 
     def file_of(self, kind: StageKind, precision: str | None = None) -> str:
         """The graph or the engine that a stage makes."""
@@ -167,8 +174,29 @@ class Manifest:
         return _specs(output for cure in self.cures(precision) for output in cure["outputs"])
 
     @property
-    def profile(self) -> Profile:
+    def declared(self) -> Profile:
         return Profile(self.inputs, self.dims, self.constraints)
+
+    @property
+    def profile(self) -> Profile:
+        """The engine's."""
+        return self.declared.extended(self.added_inputs, self.added_dims)
+
+    @property
+    def added_inputs(self) -> tuple[TensorSpec, ...]:
+        return _read(tuple[TensorSpec, ...], self.detail("export", "added_inputs", ()))
+
+    @property
+    def added_dims(self) -> dict[str, Dim]:
+        return _read(dict[str, Dim], self.detail("export", "added_dims", {}))
+
+    @property
+    def state(self) -> tuple[StatePair, ...]:
+        return _read(tuple[StatePair, ...], self.detail("export", "state", ()))
+
+    @property
+    def noise(self) -> tuple[TensorSpec, ...]:
+        return tuple(spec for spec in self.added_inputs if spec.noise)
 
     @property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -250,8 +278,9 @@ class Manifest:
             "name": self.name,
             "versions": {tool: version for r in current.values() for tool, version in r.key.tools.items()},
             "sources": {source: digest for r in current.values() for source, digest in r.sources.items()},
-            **self.profile.stored(),
+            **self.declared.stored(),
             "outputs": self.detail("export", "outputs", []),
+            **self._state_and_noise(),
             "structure": self.structure,
             "exporter": self.detail("export", "exporter"),
             "evidence": self.detail("export", "evidence", {}),
@@ -265,13 +294,26 @@ class Manifest:
             "stages": stored["stages"],
         }
 
+    def _state_and_noise(self) -> dict[str, Any]:
+        forms = {spec.name: {"shape": list(spec.shape), "dtype": spec.dtype} for spec in self.profile.inputs}
+        listed = {
+            "state": [pair | forms.get(pair["input"], {}) for pair in self.detail("export", "state", ())],
+            "noise": [{"input": spec.name, "distribution": spec.noise, **forms[spec.name]} for spec in self.noise],
+            "added_dims": self.detail("export", "added_dims"),
+        }
+        return {key: value for key, value in listed.items() if value}
+
     def text(self) -> str:
         return json.dumps(self.document(), indent=1) + "\n"
 
 
 @cache
-def _reader() -> TypeAdapter[Manifest]:
-    return TypeAdapter(Manifest)
+def _reader(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _read(kind: type[_Value], stored: Any) -> _Value:
+    return cast(_Value, _reader(kind).validate_python(stored))
 
 
 def is_plain_name(name: str) -> bool:
@@ -302,7 +344,7 @@ def read_manifest(path: Path) -> Manifest:
         problem = f"{path} has format {document['format']!r}, and this pth2trt reads format {FORMAT}"
         raise InputError(Diagnostic(problem, help=f"upgrade pth2trt, or {_REMEDY}"))
     try:
-        manifest = _reader().validate_python(document)
+        manifest = _read(Manifest, document)
     except ValidationError as error:
         raise damaged(path, fault_of(error, document)) from error
     if manifest.file != path.name:
@@ -336,10 +378,24 @@ def _fault_in_stages(manifest: Manifest) -> str | None:
 def _fault_in_profile(manifest: Manifest) -> str | None:
     """The graphs were checked for the inputs and sizes of their export, and for no others."""
     then = manifest.stages["export"].key.settings if manifest.stages else {}
-    now = {key: value_digest(value) for key, value in manifest.profile.stored().items()}
+    now = {key: value_digest(value) for key, value in manifest.declared.stored().items()}
     for key in ("inputs", "dims", "constraints") if then else ():
         if now.get(key) != then.get(key):
             return f"`{key}` is not what the model was exported for, by `stages.export.key.settings`"
+    return _fault_in_added(manifest) if then else None
+
+
+def _fault_in_added(manifest: Manifest) -> str | None:
+    key, profile = "stages.export.details", manifest.profile
+    for spec in manifest.added_inputs:
+        try:
+            spec.shape_at(profile.bounds("opt"))
+        except (KeyError, ValueError, SyntaxError, ArithmeticError):
+            return f"`{key}.added_inputs` gives {spec.name!r} a shape that the dimensions do not fill"
+    inputs, outputs = ({spec.name for spec in specs} for specs in (profile.inputs, manifest.outputs))
+    for pair in manifest.state:
+        if pair.input not in inputs or pair.output not in outputs:
+            return f"`{key}.state` feeds {pair.input!r} from {pair.output!r}, and the engine lacks one of them"
     return None
 
 

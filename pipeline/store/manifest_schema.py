@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from ..config.base import Section
 from ..config.build_section import BuildSettings
 from ..config.calibration_section import CalibrationSettings
 from ..config.fix_section import FixSettings
+from ..config.profile import Dim, TensorSpec
 from ..config.verify_section import VerifySettings
 from ..errors import SourceLine
 from .structure import rebuild
@@ -34,11 +35,21 @@ class _StandIn:
 
 
 @dataclass
+class _StatePair:
+    input: str
+    output: str
+    first: bool | int | float | Literal["inf", "-inf", "nan"] | None
+
+
+@dataclass
 class _Export:
     outputs: list[_Output]
     structure: dict[str, Any]
     lowerings: tuple[str, ...] = ()
     stand_ins: tuple[_StandIn, ...] = ()
+    added_inputs: tuple[TensorSpec, ...] = ()
+    added_dims: dict[str, Dim] = field(default_factory=dict)
+    state: tuple[_StatePair, ...] = ()
 
 
 @dataclass

@@ -59,6 +59,12 @@ def travelling_settings(config: Config) -> dict[str, dict[str, Any]]:
 
 def config_from(manifest: Manifest, folder: Path) -> Config:
     """All that `build` and `verify` need of the config, from the output folder alone."""
-    profile = manifest.profile.stored()
+    profile = manifest.declared.stored()
     inputs = {entry.pop("name"): entry for entry in profile["inputs"]}
-    return Config.from_dict({**profile, "inputs": inputs, **manifest.settings}, folder, manifest.name)
+    config = Config.from_dict({**profile, "inputs": inputs, **manifest.settings}, folder, manifest.name)
+    return as_exported(config, manifest)
+
+
+def as_exported(config: Config, manifest: Manifest) -> Config:
+    """With the engine's profile: the declared one, and what the export added to it for state and noise."""
+    return config.as_declared().with_added(manifest.added_inputs, manifest.added_dims)
