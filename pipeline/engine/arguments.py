@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,19 @@ from .profiles import Shape
 _WIDEN = "to take it, widen `dims` in the config and run pth2trt again"
 
 
-def by_name(profile: Profile, positional: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-    names = [spec.name for spec in profile.inputs]
-    takes = f"the engine takes {', '.join(names)}"
+def by_name(
+    profile: Profile, positional: Sequence[Any], named: Mapping[str, Any], optional: Collection[str] = ()
+) -> dict[str, Any]:
+    """The `optional` inputs, which are state and noise, go by name alone."""
+    names = [spec.name for spec in profile.inputs if spec.name not in optional]
+    takes = f"the engine takes {', '.join(names) or 'none'}"
+    if optional:
+        takes += f"; it supplies {', '.join(optional)} itself, unless given by name"
     if len(positional) > len(names):
         raise InputError(f"{len(positional)} inputs were given, and {takes}")
     given = dict(zip(names, positional, strict=False))
     problems = [f"input {name!r} was given twice" for name in named if name in given]
-    problems += [f"there is no input {name!r}" for name in named if name not in names]
+    problems += [f"there is no input {name!r}" for name in named if name not in (*names, *optional)]
     problems += [f"input {name!r} is missing" for name in names if name not in given and name not in named]
     if problems:
         raise InputError(*(f"{problem}: {takes}" for problem in problems))

@@ -6,36 +6,60 @@ import os
 import sys
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from ..checks.probes import drawn_noise
 from ..config import Precision
 from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError
 from ..graph.arrays import Array
 from ..store.manifest import Manifest, open_folder
-from ..store.structure import rebuild
+from ..store.structure import rebuild, tensors_in
 from . import arguments
 from .load_check import check_once
+from .profiles import Shape
 from .session import Session, open_stored
+from .state import State, first_values
+
+if TYPE_CHECKING:
+    from .cpu_session import CpuSession
 
 
-def load(folder: str | os.PathLike[str], precision: Precision | None = None, *, check: bool = True) -> Engine:
+def load(
+    folder: str | os.PathLike[str],
+    precision: Precision | None = None,
+    *,
+    check: bool = True,
+    runtime: Literal["tensorrt", "onnxruntime"] = "tensorrt",
+) -> Engine:
     """Load an output folder's engine onto the GPU. Name the precision if it holds several.
 
     The first time on a GPU and release that the engine has no result for, one small reference is replayed, and an
     engine that is wrong or hangs raises ConversionError. `check=False` skips that.
 
+    `runtime="onnxruntime"` runs the engine's graph on the CPU instead, to try a program where there is no GPU.
+
     An engine can run code of its own, as a library can: load only folders that you trust.
     """
+    if runtime not in ("tensorrt", "onnxruntime"):
+        raise InputError(Diagnostic(f"`{runtime}` is not a runtime", help="choose `tensorrt` or `onnxruntime`"))
     path = Path(folder)
     manifest = open_folder(path)
+    state = State(manifest.profile, first_values(path, manifest))
+    if runtime == "onnxruntime":
+        from .cpu_session import CpuSession
+
+        return Engine(manifest, CpuSession(manifest.typed_graph(path, precision)), state)
     stored = manifest.engine(path, precision)
     if check and (doubt := check_once(path, manifest, stored)):
         warnings.warn(str(doubt), stacklevel=2)
-    return Engine(manifest, open_stored(path, manifest, stored))
+    return Engine(manifest, open_stored(path, manifest, stored), state)
 
 
 class Engine:
@@ -43,33 +67,58 @@ class Engine:
 
     The outputs are tensors on the GPU if any input is one, else tensors on the CPU if any input is one, else arrays.
     They are the caller's to keep. Calls from several threads take turns.
+
+    It keeps the model's state from call to call, and draws its noise. Either may be given by name instead.
     """
 
-    def __init__(self, manifest: Manifest, session: Session) -> None:
-        self.inputs: tuple[TensorSpec, ...] = manifest.inputs
-        self.outputs: tuple[TensorSpec, ...] = manifest.outputs
-        self._profile, self._structure = manifest.profile, manifest.structure
-        self._session: Session | None = session
-        self._lock = threading.Lock()
+    def __init__(self, manifest: Manifest, session: Session | CpuSession, state: State) -> None:
+        self._profile, self._structure, self._pairs = manifest.profile, manifest.returned, manifest.state
+        self.noise: tuple[TensorSpec, ...] = manifest.noise
+        self._supplied = [*(pair.input for pair in self._pairs), *(spec.name for spec in self.noise)]
+        self._returned = tensors_in(self._structure)
+        self.inputs: tuple[TensorSpec, ...] = tuple(s for s in manifest.inputs if s.name not in self._supplied)
+        unseen = {pair.output for pair in self._pairs}.difference(self._returned)
+        self.outputs: tuple[TensorSpec, ...] = tuple(s for s in manifest.outputs if s.name not in unseen)
+        self._session: Session | CpuSession | None = session
+        self._state, self._lock = state, threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        given = arguments.by_name(self._profile, args, kwargs)
-        given = {name: value if _is_tensor(value) else np.asarray(value) for name, value in given.items()}
-        for spec in self.inputs:
+        given = arguments.by_name(self._profile, args, kwargs, self._supplied)
+        specs = [spec for spec in self._profile.inputs if spec.name in given]
+        given = {s.name: given[s.name] if _is_tensor(given[s.name]) else np.asarray(given[s.name]) for s in specs}
+        for spec in specs:
             arguments.check_kind(spec, str(given[spec.name].dtype).removeprefix("torch."))
-        sizes = arguments.sizes_of(self._profile, {name: tuple(value.shape) for name, value in given.items()})
-        tensors = [value for value in given.values() if _is_tensor(value)]
         with self._lock:
             if self._session is None:
                 raise InputError("the engine has been closed")
-            for name, dtype in self._session.inputs.items():
-                _check_fits(name, given[name], dtype)
-            if any(tensor.is_cuda for tensor in tensors):
-                outputs = _GpuTensors(self._session).run(sizes, given)
-            else:
-                outputs = self._session.run(sizes, {name: _to_array(value) for name, value in given.items()})
-                outputs = {name: to_tensor(array) for name, array in outputs.items()} if tensors else outputs
-        return rebuild(self._structure, outputs)
+            return rebuild(self._structure, self._run(self._session, given))
+
+    def _run(self, session: Session | CpuSession, given: dict[str, Any]) -> dict[str, Any]:
+        sizes = self._state.sizes({name: tuple(value.shape) for name, value in given.items()})
+        for name in given.keys() & session.inputs.keys():
+            _check_fits(name, given[name], session.inputs[name])
+        tensors = [value for value in given.values() if _is_tensor(value)]
+        on_gpu = isinstance(session, Session) and any(tensor.is_cuda for tensor in tensors)
+        device = "cuda" if on_gpu else "cpu" if tensors else None
+        drawn = [replace(s, dtype=session.inputs.get(s.name, s.dtype)) for s in self.noise if s.name not in given]
+        feed = self._state.to_start(sizes) | {spec.name: _draw(spec, sizes, device) for spec in drawn} | given
+        with self._state.advancing() as shapes:
+            if isinstance(session, Session) and on_gpu:
+                gpu = _GpuTensors(session)
+                with gpu.running(sizes, feed):
+                    shapes |= self._feed_back(session)
+                return {name: gpu.output(name) for name in self._returned}
+            outputs = session.run(sizes, {name: _to_array(value) for name, value in feed.items()}, self._returned)
+            shapes |= self._feed_back(session)
+        return {name: to_tensor(array) for name, array in outputs.items()} if tensors else outputs
+
+    def _feed_back(self, session: Session | CpuSession) -> dict[str, Shape]:
+        return {p.input: session.feed_back(p.output, p.input) for p in self._pairs if p.input in session.inputs}
+
+    def reset(self) -> None:
+        """Forget the state: the next call is a first one, and may have other sizes."""
+        with self._lock:
+            self._state.reset()
 
     def close(self) -> None:
         """Free the GPU's memory now, and not when the engine is collected."""
@@ -92,18 +141,20 @@ class _GpuTensors:
         self._session, self._torch = session, sys.modules["torch"]
         self._memory: dict[str, Any] = {}
 
-    def run(self, sizes: Sizes, given: dict[str, Any]) -> dict[str, Any]:
+    @contextmanager
+    def running(self, sizes: Sizes, given: dict[str, Any]) -> Iterator[None]:
+        """PyTorch also waits for what is queued on the session's stream inside."""
         session, torch = self._session, self._torch
-        addresses = {name: self._address(name, given[name]) for name in session.inputs}
+        addresses = {n: self._address(n, given[n]) if n in given else session.address(n) for n in session.inputs}
         ours, theirs = torch.cuda.ExternalStream(session.stream), torch.cuda.current_stream()
         session.bind(sizes, addresses, self.allocate)
         ours.wait_stream(theirs)
         try:
             session.enqueue()
+            yield
         finally:
             # PyTorch may reuse the inputs' memory, and read the outputs, only after the engine is done.
             theirs.wait_stream(ours)
-        return {name: self._output(name, getattr(torch, dtype)) for name, dtype in session.outputs.items()}
 
     def allocate(self, name: str, size: int) -> int:
         self._memory[name] = self._torch.empty(max(size, 1), dtype=self._torch.uint8, device="cuda")
@@ -120,11 +171,21 @@ class _GpuTensors:
         self._memory[name] = tensor.clone() if tensor.data_ptr() % 256 else tensor
         return int(self._memory[name].data_ptr()) if tensor.numel() else self.allocate(name, 0)
 
-    def _output(self, name: str, dtype: Any) -> Any:
+    def output(self, name: str) -> Any:
+        dtype = getattr(self._torch, self._session.outputs[name])
         shape = self._torch.Size(self._session.output_shape(name))
         if not shape.numel():
             return self._torch.empty(shape, dtype=dtype, device="cuda")
         return self._memory[name][: shape.numel() * dtype.itemsize].view(dtype).view(shape)
+
+
+def _draw(spec: TensorSpec, sizes: Sizes, device: str | None) -> Any:
+    """For a call with tensors PyTorch draws it, so that its seed holds and the noise is made where it is needed."""
+    if device is None:
+        return drawn_noise(spec, spec.shape_at(sizes), np.random.default_rng())
+    torch = sys.modules["torch"]
+    draw = torch.randn if spec.noise == "normal" else torch.rand
+    return draw(spec.shape_at(sizes), dtype=getattr(torch, spec.dtype), device=device)
 
 
 def _is_tensor(value: Any) -> bool:

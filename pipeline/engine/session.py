@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from .target import Runtime
 
 Allocate = Callable[[str, int], int]
 """A bound method, from a tensor's name and size in bytes to an address on the GPU."""
-_TO_GPU, _FROM_GPU = 1, 2
+_TO_GPU, _FROM_GPU, _ON_GPU = 1, 2, 3
 
 
 class Session:
@@ -58,7 +58,9 @@ class Session:
         """This tensor's own GPU memory, kept between calls and grown as needed."""
         address, held = self._buffers.get(name, (0, -1))
         if size > held:
-            self._cuda.free(self._buffers.pop(name, (0, 0))[0])
+            if address:
+                self.synchronize()  # A call that is still queued may use the old memory.
+                self._cuda.free(self._buffers.pop(name)[0])
             try:
                 # TensorRT wants an address even for an empty tensor.
                 address = self._cuda.malloc(max(size, 1))
@@ -76,13 +78,32 @@ class Session:
         self._cuda.memcpy(address, array.ctypes.data, array.nbytes, _TO_GPU, self.stream)
         return address
 
+    def address(self, name: str) -> int:
+        """Of an input that `feed_back` has filled."""
+        return int(self._held[name].ctypes.data) if name in self.on_host else self._buffers[name][0]
+
+    def feed_back(self, output: str, name: str) -> Shape:
+        """After `enqueue`, makes an output the next call's input. Returns its shape."""
+        shape = self.output_shape(output)
+        with failing_as("the engine's state cannot be kept"):
+            if name in self.on_host or self.inputs[name] != self.outputs[output]:
+                array = self.download(output)
+                self.synchronize()
+                self.upload(name, array)
+            else:
+                size = math.prod(shape) * np.dtype(self.inputs[name]).itemsize
+                target = self.buffer(name, size)
+                if size:
+                    self._cuda.memcpy(target, self._allocator.addresses[output], size, _ON_GPU, self.stream)
+        return shape
+
     def bind(self, sizes: Sizes, addresses: Mapping[str, int], allocate: Allocate) -> None:
         """Give the inputs, and find room for the outputs."""
         self._allocator.start(allocate)
         for name, shape in self._set_inputs(sizes, addresses).items():
             if min(shape, default=0) >= 0:
                 size = math.prod(shape) * np.dtype(self.outputs[name]).itemsize
-                self.context.set_tensor_address(name, allocate(name, size))
+                self.context.set_tensor_address(name, self._allocator.place(name, size))
                 continue
             self._allocator.shapes[name] = shape
             # Only once, since the bindings keep a reference for each call.
@@ -113,14 +134,16 @@ class Session:
                 raise self._allocator.error or failure("the engine does not run", log)
 
     def start(self, sizes: Sizes, feed: Feed) -> None:
-        """Queues one call on arrays, with the session's own buffers."""
-        self.bind(sizes, {name: self.upload(name, feed[name]) for name in self.inputs}, self.buffer)
+        """Queues one call on arrays, with the session's own buffers. An input that `feed` lacks was fed back."""
+        addresses = {n: self.upload(n, feed[n]) if n in feed else self.address(n) for n in self.inputs}
+        self.bind(sizes, addresses, self.buffer)
         self.enqueue()
 
-    def run(self, sizes: Sizes, feed: Feed) -> Feed:
+    def run(self, sizes: Sizes, feed: Feed, wanted: Collection[str] | None = None) -> Feed:
+        """The outputs of these names, or all of them."""
         with failing_as("the engine does not run"):
             self.start(sizes, feed)
-            outputs = {name: self.download(name) for name in self.outputs}
+            outputs = {name: self.download(name) for name in (self.outputs if wanted is None else wanted)}
             self.synchronize()
         return outputs
 
@@ -129,10 +152,10 @@ class Session:
         return tuple(self._allocator.shapes.get(name) or self.context.get_tensor_shape(name))
 
     def download(self, name: str) -> Array:
-        """An output that was written to its `buffer`. It is there after `synchronize`."""
+        """The values are there after `synchronize`."""
         array = np.empty(self.output_shape(name), self.outputs[name])
         if array.size:
-            self._cuda.memcpy(array.ctypes.data, self._buffers[name][0], array.nbytes, _FROM_GPU, self.stream)
+            self._cuda.memcpy(array.ctypes.data, self._allocator.addresses[name], array.nbytes, _FROM_GPU, self.stream)
         return array
 
     def synchronize(self) -> None:
@@ -160,11 +183,16 @@ def _make_allocator(api: Any) -> Any:
             # Weak, or the session could never be collected.
             self._allocate = weakref.WeakMethod(allocate)
             self.shapes: dict[str, Shape] = {}
+            self.addresses: dict[str, int] = {}
             self.error: Exception | None = None
+
+        def place(self, name: str, size: int) -> int:
+            self.addresses[name] = int(self._allocate()(name, size))  # type: ignore[misc]
+            return self.addresses[name]
 
         def reallocate_output(self, name: str, memory: Any, size: int, alignment: int) -> int:
             try:
-                return int(self._allocate()(name, size))  # type: ignore[misc]
+                return self.place(name, size)
             except Exception as error:  # It cannot pass through TensorRT, which takes a null address as failure.
                 self.error = error
                 return 0

@@ -18,6 +18,7 @@ from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest, value_digest
 from .manifest_schema import fault_in_details, fault_in_settings, fault_of
 from .state import STATE_ENDING, StatePair
+from .structure import Structure, without
 
 FORMAT = 1
 SUFFIX = ".manifest.json"
@@ -207,6 +208,11 @@ class Manifest:
         return self.detail("export", "structure")
 
     @property
+    def returned(self) -> Structure:
+        """What a caller gets: the model's result without the state, unless that is all of it."""
+        return without(self.structure, {pair.output for pair in self.state}) or self.structure
+
+    @property
     def artifacts(self) -> dict[str, Artifact]:
         return {file: artifact for record in self.stages.values() for file, artifact in record.artifacts.items()}
 
@@ -242,28 +248,48 @@ class Manifest:
 
     def engine(self, folder: Path, precision: str | None = None) -> StoredEngine:
         """The engine of that precision, or the only one. Refuses one that is missing, stale or changed."""
-        built = self.precisions("build")
-        if precision is None and len(self.engine_precisions) > 1:
-            choices = ", ".join(self.engine_precisions)
-            raise InputError(Diagnostic(f"{folder} holds several engines", help=f"name a precision: {choices}"))
-        chosen = next((p for p in (*self.engine_precisions, *built) if precision in (None, p)), None)
+        return self.built(self._usable("build", folder, precision))
+
+    def typed_graph(self, folder: Path, precision: str | None = None) -> Path:
+        """The same for the portable graph that such an engine is built from."""
+        return folder / self.file_of("precision", self._usable("precision", folder, precision))
+
+    def _usable(self, kind: StageKind, folder: Path, precision: str | None) -> Precision:
+        thing, current = "engine" if kind == "build" else "graph", precisions_among(self.current, kind)
+        if precision is None and len(current) > 1:
+            raise InputError(
+                Diagnostic(f"{folder} holds several {thing}s", help=f"name a precision: {', '.join(current)}")
+            )
+        chosen = next((p for p in (*current, *self.precisions(kind)) if precision in (None, p)), None)
         if chosen is None:
-            remedy = f"run `pth2trt build {folder}{f' --precision {precision}' if precision else ''}`"
-            raise InputError(Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}engine", help=remedy))
-        path = folder / self.file_of("build", chosen)
+            command = f"build {folder}" if kind == "build" else "fix CONFIG"
+            remedy = f"run `pth2trt {command}{f' --precision {precision}' if precision else ''}`"
+            raise InputError(
+                Diagnostic(f"{folder} holds no {f'{precision} ' if precision else ''}{thing}", help=remedy)
+            )
+        path, stage = folder / self.file_of(kind, chosen), stage_name(kind, chosen)
         if path.name not in self.artifacts:
-            raise damaged(folder / self.file, f"`stages.{stage_name('build', chosen)}.artifacts` lacks {path.name}")
-        if chosen not in self.engine_precisions:
+            raise damaged(folder / self.file, f"`stages.{stage}.artifacts` lacks {path.name}")
+        remedy = f"run `pth2trt {'build' if kind == 'build' else 'fix'} --precision {chosen}` again"
+        if chosen not in current:
             problem = "is stale: the model has been exported again since it was built"
-        elif not path.is_file():
+            raise ConversionError(Diagnostic(f"{path} {problem}", help=remedy))
+        for file in self.artifacts.keys() & {path.name, f"{path.name}.data"}:
+            self.intact(folder, file, remedy)
+        if self.stages[stage].failed:
+            raise ConversionError(Diagnostic(f"{path} failed its last check", help=remedy))
+        return chosen
+
+    def intact(self, folder: Path, file: str, remedy: str = "copy the whole output folder again") -> Path:
+        """Refuses a file that is missing or changed."""
+        path = folder / file
+        if not path.is_file():
             problem = "is missing"
-        elif file_digest(path) != self.artifacts[path.name].sha256:
+        elif file not in self.artifacts or file_digest(path) != self.artifacts[file].sha256:
             problem = "is damaged: it is not the file that the manifest describes"
-        elif self.stages[stage_name("build", chosen)].failed:
-            problem = "failed its last check"
         else:
-            return self.built(chosen)
-        raise ConversionError(Diagnostic(f"{path} {problem}", help=f"run `pth2trt build --precision {chosen}` again"))
+            return path
+        raise ConversionError(Diagnostic(f"{path} {problem}", help=remedy))
 
     def document(self) -> dict[str, Any]:
         """The file's contents. `stages` is the cache's own; the rest is drawn from it for other programs."""

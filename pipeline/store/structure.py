@@ -3,12 +3,38 @@
 from __future__ import annotations
 
 from collections import namedtuple
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 Structure = dict[str, Any]
 """`{"tensor": name}`, `{"constant": value}`, `{"tuple" | "list": [...]}`, `{"dict": {...}}`, or
 `{"namedtuple": {...}, "type": name}`."""
+
+
+def tensors_in(structure: Structure) -> list[str]:
+    if "tensor" in structure:
+        return [structure["tensor"]]
+    return [name for item in _items(structure)[1].values() for name in tensors_in(item)]
+
+
+def without(structure: Structure, names: Collection[str]) -> Structure | None:
+    """None where no tensor is left. A tuple or a list that is left with one item gives way to it."""
+    held = tensors_in(structure)
+    if not any(name in names for name in held):
+        return structure
+    if all(name in names for name in held):
+        return None
+    kind, items = _items(structure)
+    kept = {key: rest for key, item in items.items() if (rest := without(item, names))}
+    if kind in ("dict", "namedtuple"):
+        return {**structure, kind: kept}
+    return next(iter(kept.values())) if len(kept) == 1 < len(items) else {kind: list(kept.values())}
+
+
+def _items(structure: Structure) -> tuple[str, dict[Any, Structure]]:
+    kind = next(kind for kind in ("constant", "dict", "namedtuple", "list", "tuple") if kind in structure)
+    items = () if kind == "constant" else structure[kind]
+    return kind, items if isinstance(items, dict) else dict(enumerate(items))
 
 
 def rebuild(structure: Structure, tensors: Mapping[str, Any]) -> Any:

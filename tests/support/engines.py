@@ -12,6 +12,7 @@ from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.profile import Dim, Profile, TensorSpec
 from pth2trt.pipeline.errors import SourceLine
+from pth2trt.pipeline.graph.arrays import save_arrays
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.runner.outcome import plain
 from pth2trt.pipeline.store.digests import file_digest
@@ -39,6 +40,19 @@ POSITIVES = """g (float[1,n] x) => (float[1,m] y)
 """As many values as are positive: an output whose size depends on the data."""
 FIRST_FEW = "g (float[n] x, int64[1] k) => (float[m] y) <int64[1] zero = {0}> { y = Slice(x, zero, k, zero) }"
 
+RUNNING_SUM = """g (float[n,4] x, float[n,4] total) => (float[n,4] y, float[n,4] next_total) {
+    next_total = Add(total, x)
+    y = Neg(next_total)
+}"""
+HISTORY = """g (float[1,new] x, float[1,past] seen) => (float[1,1] y, float[1,m] next_seen) {
+    next_seen = Concat<axis=1>(seen, x)
+    y = ReduceSum(next_seen)
+}"""
+NOISY = """g (float[n,500] x, float[n,500] normal, float[n,500] uniform) => (float[n,500] a, float[n,500] b) {
+    a = Add(x, normal)
+    b = Add(x, uniform)
+}"""
+
 
 @dataclass
 class Case:
@@ -60,21 +74,32 @@ class Case:
         config = Config.from_dict({"inputs": {"x": [1]}, "build": build}, self.graph.parent)
         return replace(config, profile=self.profile)
 
-    def output_folder(self, structure=None, name="net", **settings):
-        """Build, and write the manifest that `pth2trt run` would."""
+    def output_folder(self, structure=None, name="net", state=(), noise=None, first_values=None, **settings):
+        """Build, and write the manifest that `pth2trt run` would. `noise` gives the kind of the last inputs."""
         folder, outputs = self.graph.parent, [_spec(value, None) for value in onnx.load(self.graph).graph.output]
-        manifest = Manifest(name, self.profile.inputs, self.profile.dims, {"build": settings})
+        added = [replace(spec, noise=noise[spec.name]) for spec in self.profile.inputs if spec.name in (noise or ())]
+        declared = tuple(spec for spec in self.profile.inputs if spec.name not in (noise or ()))
+        manifest = Manifest(name, declared, self.profile.dims, {"build": settings})
         manifest = replace(manifest, constraints=self.profile.constraints)
         details = plain(self.build(**settings))
         self.engine = self.engine.rename(folder / manifest.file_of("build", "fp32"))
         self.graph = self.graph.rename(folder / manifest.file_of("precision", "fp32"))
         self.references = self.references.rename(folder / manifest.references_file)
         exported = {"outputs": plain(outputs), "structure": structure or {"tensor": outputs[0].name}}
-        built = {self.engine.name: Artifact(file_digest(self.engine), self.engine.stat().st_size)}
-        manifest = manifest.with_stage("export", Record(Key({}, {}, {}), {}, {}, (), exported, ()))
-        manifest = manifest.with_stage("build.fp32", Record(Key({}, {}, {}), {}, built, (), details, ()))
+        exported |= {"state": plain(state), "added_inputs": plain(added)}
+        if first_values:
+            save_arrays(folder / manifest.state_file, first_values)
+        manifest = manifest.with_stage("export", _record(exported, *folder.glob("*.state.npz")))
+        if state or noise:
+            manifest = manifest.with_stage("precision.fp32", _record({}, self.graph))
+        manifest = manifest.with_stage("build.fp32", _record(details, self.engine))
         (folder / manifest.file).write_text(manifest.text())
         return folder
+
+
+def _record(details, *files):
+    artifacts = {file.name: Artifact(file_digest(file), file.stat().st_size) for file in files}
+    return Record(Key({}, {}, {}), {}, artifacts, (), details, ())
 
 
 def parse_graph(text):

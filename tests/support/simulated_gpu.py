@@ -82,7 +82,8 @@ class CudaRuntime:
 
     def cudaMemcpyAsync(self, target, source, size, kind, stream):
         if size.value:
-            self.memory({1: target, 2: source}[getattr(kind, "value", kind)].value, size.value)
+            for address in {1: [target], 2: [source], 3: [target, source]}[getattr(kind, "value", kind)]:
+                self.memory(address.value, size.value)
             ctypes.memmove(target, source, size.value)
         return self.error
 
