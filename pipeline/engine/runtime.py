@@ -77,7 +77,7 @@ class Engine:
         self._supplied = [*(pair.input for pair in self._pairs), *(spec.name for spec in self.noise)]
         self._returned = tensors_in(self._structure)
         self.inputs: tuple[TensorSpec, ...] = tuple(s for s in manifest.inputs if s.name not in self._supplied)
-        unseen = {pair.output for pair in self._pairs}.difference(self._returned)
+        unseen = manifest.unseen_outputs
         self.outputs: tuple[TensorSpec, ...] = tuple(s for s in manifest.outputs if s.name not in unseen)
         self._session: Session | CpuSession | None = session
         self._state, self._lock = state, threading.Lock()

@@ -18,7 +18,7 @@ from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest, value_digest
 from .manifest_schema import fault_in_details, fault_in_settings, fault_of
 from .state import STATE_ENDING, StatePair
-from .structure import Structure, without
+from .structure import Structure, tensors_in, without
 
 FORMAT = 1
 SUFFIX = ".manifest.json"
@@ -211,6 +211,11 @@ class Manifest:
     def returned(self) -> Structure:
         """What a caller gets: the model's result without the state, unless that is all of it."""
         return without(self.structure, {pair.output for pair in self.state}) or self.structure
+
+    @property
+    def unseen_outputs(self) -> set[str]:
+        """Those that only the next call gets."""
+        return {pair.output for pair in self.state}.difference(tensors_in(self.returned))
 
     @property
     def artifacts(self) -> dict[str, Artifact]:

@@ -7,19 +7,10 @@ import pth2trt
 from pth2trt.pipeline.engine.session import Session
 from pth2trt.pipeline.store.state import StatePair
 from pth2trt.pipeline.store.structure import without
-from support.engines import HISTORY, NOISY, RELU, RUNNING_SUM, make_case
+from support.engines import HISTORY, NOISY, RELU, RUNNING_SUM, WINDOW, in_order, make_case
 from support.simulated_gpu import simulate
 
 TOTAL = StatePair("total", "next_total")
-WINDOW = """g (float[8] x, int64[1] start) => (float[m] y, int64[1] next_start) <int64[1] two = {2}> {
-    next_start = Add(start, two)
-    y = Slice(x, start, next_start)
-}"""
-"""Its state becomes a size, so TensorRT reads it on the CPU."""
-
-
-def in_order(*names):
-    return {"tuple": [{"tensor": name} for name in names]}
 
 
 @pytest.fixture(params=["onnxruntime", "simulated", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -52,6 +52,15 @@ NOISY = """g (float[n,500] x, float[n,500] normal, float[n,500] uniform) => (flo
     a = Add(x, normal)
     b = Add(x, uniform)
 }"""
+WINDOW = """g (float[8] x, int64[1] start) => (float[m] y, int64[1] next_start) <int64[1] two = {2}> {
+    next_start = Add(start, two)
+    y = Slice(x, start, next_start)
+}"""
+"""Its state becomes a size, so TensorRT reads it on the CPU."""
+
+
+def in_order(*names):
+    return {"tuple": [{"tensor": name} for name in names]}
 
 
 @dataclass

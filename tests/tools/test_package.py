@@ -5,14 +5,28 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from google.protobuf import text_format
 
 from pth2trt.pipeline.errors import ConversionError, InputError
+from pth2trt.pipeline.store.state import StatePair
 from pth2trt.pipeline.tools.package import package
 from pth2trt.pipeline.tools.package.cpp import identifiers
 from pth2trt.pipeline.tools.package.deliverable import quoted
-from support.engines import FIRST_FEW, PAIR, PAIR_DIMS, POSITIVES, RELU, make_case
+from support.engines import (
+    FIRST_FEW,
+    HISTORY,
+    NOISY,
+    PAIR,
+    PAIR_DIMS,
+    POSITIVES,
+    RELU,
+    RUNNING_SUM,
+    WINDOW,
+    in_order,
+    make_case,
+)
 from support.wheels import unpacked
 
 AWKWARD = """g (float[n,4] "class", float16[n,4] "a\\"); exit(1); // \\\\", bool[n,4] "größe*/${x}") =>
@@ -87,6 +101,44 @@ def test_it_says_that_triton_cannot_load_an_rtx_engine(tmp_path, on_rtx):
 def test_it_says_that_triton_takes_no_scalar(tmp_path):
     folder = make_case(tmp_path, "g (float[4] x) => (float y) { y = ReduceSum<keepdims=0>(x) }").output_folder()
     assert "without dimensions, such as 'y'" in package(folder, tmp_path / "triton", "triton").warnings[-1].message
+
+
+@pytest.mark.parametrize("first", [0, 2.5])
+def test_triton_keeps_the_state_of_each_sequence(tmp_path, schema, first):
+    case = make_case(tmp_path, RUNNING_SUM, n=(1, 2, 4))
+    folder = case.output_folder(in_order("y", "next_total"), state=[StatePair("total", "next_total", first)])
+    config = triton_config(schema, folder)
+    assert (config.max_batch_size, [t.name for t in [*config.input, *config.output]]) == (0, ["x", "y"])
+    (state,) = config.sequence_batching.state
+    (initial,) = state.initial_state
+    assert (state.input_name, state.output_name, state.dims, initial.dims) == ("total", "next_total", [-1, 4], [1, 4])
+    assert initial.zero_data == (first == 0)
+    if first:
+        assert np.fromfile(tmp_path / "triton/net/initial_state" / initial.data_file, "<f4").tolist() == [first] * 4
+    assert "starts the state at n=1" in package(folder, tmp_path / "triton", "triton").warnings[-1].message
+
+
+@pytest.mark.parametrize(
+    ("text", "state", "options", "reason"),
+    [
+        (RUNNING_SUM, "total", {"n": (2, 2, 4)}, "its shape follows `n` in the first call"),
+        (HISTORY, "seen", {"new": (1, 2, 4), "past": (0, 3, 6)}, "'seen' starts with the shape [1, 0]"),
+        (WINDOW, "start", {"ranges": {"start": (0, 6)}}, "the values of 'start' become sizes"),
+    ],
+    ids=["sized", "empty", "sizes"],
+)
+def test_it_says_where_tritons_clients_must_keep_the_state(tmp_path, schema, text, state, options, reason):
+    folder = make_case(tmp_path, text, **options).output_folder(state=[StatePair(state, f"next_{state}")])
+    config = triton_config(schema, folder)
+    assert [t.name for t in [*config.input, *config.output]] == ["x", state, "y", f"next_{state}"]
+    assert not config.HasField("sequence_batching")
+    assert package(folder, tmp_path / "triton", "triton").warnings[-1].message.endswith(reason)
+
+
+def test_it_says_that_triton_draws_no_noise(tmp_path, schema):
+    folder = make_case(tmp_path, NOISY, n=(1, 2, 4)).output_folder(noise={"normal": "normal", "uniform": "uniform"})
+    assert [tensor.name for tensor in triton_config(schema, folder).input] == ["x", "normal", "uniform"]
+    assert package(folder, tmp_path / "triton", "triton").warnings[-1].message == "Triton draws no noise"
 
 
 def test_an_edited_file_is_replaced_only_by_force(tmp_path):

@@ -46,27 +46,34 @@ def _require(constraint: str, profile: Profile, axes: list[tuple[str, str]]) -> 
     for _ in axes:
         sought = sought.union(*(names_in(size) - known.keys() for size, _ in axes if names_in(size) & sought))
     if not sought:
-        yield f"pth2trt::require_constraint({_cpp(tree, known)}, {quoted(constraint)});"
+        yield f"pth2trt::require_constraint({cpp_expression(tree, known)}, {quoted(constraint)});"
         return
     counters = {name: f"size{index}" for index, name in enumerate(sorted(sought))}
-    fits = [f"{_cpp(parse_size(size), known | counters)} == {text}" for size, text in axes if names_in(size) & sought]
+    fits = [
+        f"{cpp_expression(parse_size(size), known | counters)} == {text}"
+        for size, text in axes
+        if names_in(size) & sought
+    ]
     yield from ("{", "  bool met = false;")
     for name, counter in counters.items():
         dim = profile.dims[name]
         yield f"  for (std::int64_t {counter} = {dim.min}; !met && {counter} <= {dim.max}; {counter} += {dim.step})"
-    yield f"    met = {' && '.join([*fits, _cpp(tree, known | counters)])};"
+    yield f"    met = {' && '.join([*fits, cpp_expression(tree, known | counters)])};"
     yield from (f"  pth2trt::require_constraint(met, {quoted(constraint)});", "}")
 
 
-def _cpp(node: ast.expr, names: Mapping[str, str]) -> str:
+def cpp_expression(node: ast.expr, names: Mapping[str, str]) -> str:
     if isinstance(node, ast.BinOp):
-        left, right = _cpp(node.left, names), _cpp(node.right, names)
+        left, right = cpp_expression(node.left, names), cpp_expression(node.right, names)
         if type(node.op) in _INFIX:
             return f"({left} {_INFIX[type(node.op)]} {right})"
         return f"pth2trt::{'modulo' if isinstance(node.op, ast.Mod) else 'floor_divide'}({left}, {right})"
     if isinstance(node, ast.BoolOp):
-        return "(" + f" {_INFIX[type(node.op)]} ".join(_cpp(part, names) for part in node.values) + ")"
+        return "(" + f" {_INFIX[type(node.op)]} ".join(cpp_expression(part, names) for part in node.values) + ")"
     if isinstance(node, ast.Compare):
-        links = (f"{_cpp(a, names)} {_INFIX[type(op)]} {_cpp(b, names)}" for a, op, b in comparisons(node))
+        links = (
+            f"{cpp_expression(a, names)} {_INFIX[type(op)]} {cpp_expression(b, names)}"
+            for a, op, b in comparisons(node)
+        )
         return f"({' && '.join(links)})"
     return names[node.id] if isinstance(node, ast.Name) else f"{ast.literal_eval(node)}LL"

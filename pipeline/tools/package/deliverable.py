@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from ...config import Precision
 from ...config.build_section import BuildSettings
 from ...config.profile import TensorSpec
+from ...engine.state import first_values
 from ...engine.target import Runtime
-from ...errors import Diagnostic
+from ...errors import Diagnostic, InputError
+from ...graph.arrays import Array
 from ...store.manifest import Manifest, open_folder
+from ...store.state import StatePair
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class Deliverable:
         engine = manifest.engine(folder, precision)
         inputs, outputs = (
             tuple(replace(spec, dtype=engine.dtypes[spec.name]) for spec in specs if spec.name in engine.dtypes)
-            for specs in (manifest.inputs, manifest.outputs)
+            for specs in (manifest.profile.inputs, manifest.outputs)
         )
         settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
         runtime = Runtime.from_json(engine.runtime)
@@ -41,6 +47,22 @@ class Deliverable:
     def shape_inputs(self) -> list[str]:
         """Inputs whose values become sizes."""
         return self.manifest.built(self.precision).shape_inputs
+
+    @property
+    def supplied(self) -> set[str]:
+        """The inputs for state and noise."""
+        return {pair.input for pair in self.manifest.state} | {spec.name for spec in self.manifest.noise}
+
+    def state(self) -> Iterator[tuple[StatePair, TensorSpec, Array]]:
+        """Each pair, its input, and its first value, which has the input's type and rank, and broadcasts to it."""
+        specs, first = {s.name: s for s in (*self.inputs, *self.outputs)}, first_values(self.folder, self.manifest)
+        for pair in self.manifest.state:
+            if (spec := specs.get(pair.input)) is None:
+                continue
+            if (made := specs[pair.output].dtype) != spec.dtype:
+                problem = f"the engine takes the state {pair.input!r} as {spec.dtype}, and gives it back as {made}"
+                raise InputError(Diagnostic(problem, help="only `pth2trt.load` converts it: give both one type"))
+            yield pair, spec, np.array(first[pair.input], spec.dtype, ndmin=len(spec.shape))
 
     @property
     def engine_outputs(self) -> tuple[TensorSpec, ...]:

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -46,22 +47,33 @@ class Log : public nvinfer1::ILogger {
   std::string errors_;
 };
 
+inline void release(void* address) {
+  cudaDeviceSynchronize();  // Work that is still queued may use it.
+  cudaFree(address);
+}
+
 // GPU memory that grows as needed. As an output's allocator, it also learns sizes that depend on the data.
 class Buffer : public nvinfer1::IOutputAllocator {
  public:
   Buffer() = default;
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() override { cudaFree(address_); }
 
   // Null when the GPU is full. TensorRT wants an address even for an empty tensor.
   void* reserve(std::size_t bytes) noexcept {
-    if (address_ == nullptr || bytes > bytes_) {
-      cudaFree(std::exchange(address_, nullptr));
+    if (memory_ == nullptr || bytes > bytes_) {
+      memory_.reset();
       bytes_ = std::max<std::size_t>(bytes, 1);
-      if (cudaMalloc(&address_, bytes_) != cudaSuccess) address_ = nullptr;
+      if (void* fresh = nullptr; cudaMalloc(&fresh, bytes_) == cudaSuccess) memory_.reset(fresh, release);
     }
-    return address_;
+    return memory_.get();
+  }
+
+  // Null unless the address lies in it. The memory then lasts as long as the result, even if the buffer grows.
+  std::shared_ptr<void> share(const void* inside) const {
+    const auto* start = static_cast<const char*>(memory_.get());
+    const std::less<const void*> before;
+    return start && !before(inside, start) && before(inside, start + bytes_) ? memory_ : nullptr;
   }
 
   void* reallocateOutputAsync(const char*, void*, std::uint64_t bytes, std::uint64_t, cudaStream_t) override {
@@ -70,11 +82,11 @@ class Buffer : public nvinfer1::IOutputAllocator {
 
   void notifyShape(const char*, const nvinfer1::Dims& dims) noexcept override { dims_ = dims; }
 
-  const void* address() const { return address_; }
+  const void* address() const { return memory_.get(); }
   Shape shape() const { return Shape(dims_.d, dims_.d + dims_.nbDims); }
 
  private:
-  void* address_ = nullptr;
+  std::shared_ptr<void> memory_;
   std::size_t bytes_ = 0;
   nvinfer1::Dims dims_{};
 };
@@ -127,14 +139,25 @@ class Engine {
   void set(const std::string& name, const Tensor<T>& tensor) {
     require(tensor.values.size() == count(tensor.shape),
             name + " has " + std::to_string(tensor.values.size()) + " values for the shape " + describe(tensor.shape));
-    // TensorRT reads an input on the CPU when its values become sizes.
-    if (engine_->isShapeInferenceIO(name.c_str())) return bind(name, tensor.shape, tensor.values.data());
-    const std::size_t bytes = tensor.values.size() * sizeof(T);
-    void* address = buffers_[name].reserve(bytes);
-    require(address != nullptr, "the GPU has no room for " + name);
-    detail::check(cudaMemcpyAsync(address, tensor.values.data(), bytes, cudaMemcpyHostToDevice, stream()));
-    bind(name, tensor.shape, address);
+    set(name, tensor.shape, tensor.values.data(), tensor.values.size() * sizeof(T));
   }
+
+  void set(const std::string& name, const Shape& shape, const void* values, std::size_t bytes) {
+    if (is_on_host(name)) return bind(name, shape, values);
+    void* address = room_for(name, bytes);
+    detail::check(cudaMemcpyAsync(address, values, bytes, cudaMemcpyHostToDevice, stream()));
+    bind(name, shape, address);
+  }
+
+  // After a run, copies an output into an input's own memory. `use_kept` then gives it to the next run.
+  void keep(const std::string& output, const std::string& input, std::size_t element_bytes) {
+    const std::size_t bytes = count(shape(output)) * element_bytes;
+    const cudaMemcpyKind kind = is_on_host(input) ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+    detail::check(cudaMemcpyAsync(room_for(input, bytes), address(output), bytes, kind, stream()));
+    if (is_on_host(input)) detail::check(cudaStreamSynchronize(stream()));
+  }
+
+  void use_kept(const std::string& name, const Shape& shape) { bind(name, shape, room_for(name, 0)); }
 
   // Points an input at your own GPU memory.
   void bind(const std::string& name, const Shape& shape, const void* address) {
@@ -144,6 +167,9 @@ class Engine {
     std::copy(shape.begin(), shape.end(), dims.d);
     require(context_->setInputShape(name.c_str(), dims), name + " cannot have the shape " + describe(shape));
     require(context_->setInputTensorAddress(name.c_str(), address), name + " cannot be read at that address");
+    std::shared_ptr<void> ours;
+    for (const auto& entry : buffers_) ours = ours ? ours : entry.second.share(address);
+    bound_[name] = ours;
   }
 
   // Profile 0, the default, takes every declared size. Choose another before setting the inputs.
@@ -187,8 +213,25 @@ class Engine {
     if (!holds) detail::Log::instance().fail(otherwise);
   }
 
+  // TensorRT reads an input on the CPU when its values become sizes.
+  bool is_on_host(const std::string& name) const { return engine_->isShapeInferenceIO(name.c_str()); }
+
+  // Memory that is bound lasts until its input is bound again, so a call that throws halfway leaves nothing dangling.
+  void* room_for(const std::string& name, std::size_t bytes) {
+    if (is_on_host(name)) {
+      std::vector<char>& values = on_host_[name];
+      values.resize(std::max({values.size(), bytes, std::size_t{1}}));
+      return values.data();
+    }
+    void* address = buffers_[name].reserve(bytes);
+    require(address != nullptr, "the GPU has no room for " + name);
+    return address;
+  }
+
   // Each is destroyed before those above it, which it uses.
   std::map<std::string, detail::Buffer> buffers_;
+  std::map<std::string, std::shared_ptr<void>> bound_;  // An input may point at an output, whose buffer may grow.
+  std::map<std::string, std::vector<char>> on_host_;  // State that becomes sizes. Its own size is fixed.
   std::unique_ptr<nvinfer1::IRuntime> runtime_;
   std::unique_ptr<nvinfer1::ICudaEngine> engine_;
   std::unique_ptr<nvinfer1::IExecutionContext> context_;

@@ -56,10 +56,13 @@ inline void require_constraint(bool met, const std::string& constraint) {
   if (!met) throw std::runtime_error("the sizes of the inputs break the constraint " + constraint);
 }
 
+inline bool takes(const Dimension& allowed, std::int64_t size) {
+  return size >= allowed.min && size <= allowed.max && (size - allowed.min) % allowed.step == 0;
+}
+
 // TensorRT would run a size between two steps, though the engine was never checked there.
 inline void require_size(const Shape& shape, std::size_t axis, const Dimension& allowed) {
-  const std::int64_t size = size_at(shape, axis);
-  if (size < allowed.min || size > allowed.max || (size - allowed.min) % allowed.step != 0) {
+  if (!takes(allowed, size_at(shape, axis))) {
     throw std::runtime_error("in the shape " + describe(shape) + ", " + allowed.name + " (axis " +
                              std::to_string(axis) + ") must be " + std::to_string(allowed.min) + " to " +
                              std::to_string(allowed.max) + " in steps of " + std::to_string(allowed.step));
