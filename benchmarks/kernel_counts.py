@@ -15,10 +15,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 import onnx
-import torch
+from stock_route import export_stock
 
 from pth2trt.pipeline.build import build_engine
-from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.checks.references import load_references
 from pth2trt.pipeline.checks.replay import replay
 from pth2trt.pipeline.errors import Pth2trtError
@@ -27,12 +26,9 @@ from pth2trt.pipeline.surgery import fix_graph
 from support.convert import config_for, exported, load_case
 
 
-def export_stock(module, profile, dynamo, path):
-    example = tuple(map(torch.tensor, random_feed(profile, profile.corner("opt")).values()))
-    axes = {spec.name: {i: d for i, d in enumerate(spec.shape) if isinstance(d, str)} for spec in profile.inputs}
-    dynamic = {"dynamic_shapes": tuple(a or None for a in axes.values())} if dynamo else {"dynamic_axes": axes}
+def try_stock(module, profile, dynamo, path):
     try:
-        torch.onnx.export(module, example, path, dynamo=dynamo, input_names=list(axes), verbose=False, **dynamic)
+        export_stock(module, profile, dynamo, path)
     except Exception as error:
         print(f"{path.name}: {type(error).__name__}", file=sys.stderr)
 
@@ -67,8 +63,8 @@ def measure(case, cache, scratch, fp16):
     ours, dynamo, torchscript = (cache / f"{case.stem}.{route}.onnx" for route in ("ours", "dynamo", "torchscript"))
     references, fixed = ours.with_suffix(".npz"), scratch / "fixed.onnx"
     if not references.exists():
-        export_stock(module, config.profile, True, dynamo)
-        export_stock(module, config.profile, False, torchscript)
+        try_stock(module, config.profile, True, dynamo)
+        try_stock(module, config.profile, False, torchscript)
         result = exported(module, inputs, dims)
         shutil.copy(result.exported_path, ours)
         shutil.copy(result.references, references)

@@ -10,7 +10,6 @@ With no name it runs the operators that have no stored result, and `--all` runs 
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import warnings
@@ -22,43 +21,31 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import torch
+from forks import Limits, results_of
 from operators_catalogue import CATALOGUE, Case, choose_case
-from operators_forks import results_of
 from operators_page import render
 from operators_sweep import swept
+from stored import load, store
 from torch.utils._pytree import tree_leaves
+from whole_route import convert
 
-from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.config import Config
-from pth2trt.pipeline.errors import ConversionError, Pth2trtError
-from pth2trt.pipeline.export import export_model
-from pth2trt.pipeline.precision.write import write_precision
-from pth2trt.pipeline.surgery import fix_graph
+from pth2trt.pipeline.errors import Pth2trtError
 
 ROOT = Path(__file__).resolve().parents[1]
 CONVERTED, SWEPT = ROOT / "benchmarks/operators.json", ROOT / "benchmarks/operators_sweep.json"
+LIMITS = Limits(cpu_seconds=120, wall_seconds=600, per_fork=50)
 SCALE = 0.875
 """The result is also judged on the sample times this, so that baked values do not pass."""
 
 
-def convert(case: Case, folder: Path, build: bool = True) -> Path:
+def convert_case(case: Case, folder: Path, build: bool = True) -> Path:
     """The graph that the builder was given."""
     arrays = {f"x{index}": tensor.numpy() for index, tensor in enumerate(case.tensors)}
     np.savez(folder / "sample.npz", **arrays)
     inputs = {name: {"shape": list(array.shape), "dtype": array.dtype.name} for name, array in arrays.items()}
     config = Config.from_dict({"inputs": inputs, "data": "sample.npz"}, folder, "model")
-    exported, fixed, typed, references = (folder / name for name in ("a.onnx", "b.onnx", "c.onnx", "references.npz"))
-    require(export_model(config, exported, references, case.module).check)
-    require(fix_graph(exported, fixed, config.profile, config.fix, references, folder).check)
-    write_precision(fixed, typed, "fp32", config, references)
-    if build:
-        require(build_engine(typed, folder / "model.engine", "fp32", config.profile, config.build, references).check)
-    return typed
-
-
-def require(check):
-    if check.status == "failed":
-        raise ConversionError(*check.errors or [check.summary])
+    return convert(case.module, config, folder, build)
 
 
 def disagreement(graph: Path, case: Case) -> str | None:
@@ -84,7 +71,7 @@ def judge(name: str, pick: int, build: bool = True) -> tuple[str, str]:
         return "no sample", ""
     with tempfile.TemporaryDirectory() as folder:
         try:
-            problem = disagreement(convert(case, Path(folder), build), case)
+            problem = disagreement(convert_case(case, Path(folder), build), case)
         except Pth2trtError as error:
             first = error.diagnostics[0]
             return "refused", "; ".join([first.message, *first.notes[:1]])
@@ -95,20 +82,15 @@ def verdicts_of(names: list[str], options) -> Iterator[tuple[str, list, float]]:
     """Each result is a verdict and its reason, and after a sweep the counts of samples."""
     one = swept if options.sweep else partial(judge, pick=options.pick)
     warm_up = swept if options.sweep else partial(judge, pick=0, build=False)
-    for name, result, seconds in results_of(one, names, warm_up):
+    for name, result, seconds in results_of(one, names, partial(warm_up, "addmm"), LIMITS):
         verdict, reason, *counts = ("CRASH", result) if isinstance(result, str) else result
         yield name, [verdict, " ".join(reason.split())[:240], *counts], seconds
 
 
-def load(store: Path) -> dict:
-    return json.loads(store.read_text()) if store.exists() else {}
-
-
-def run(verdicts: Iterator, results: dict, store: Path) -> None:
+def run(verdicts: Iterator, results: dict, path: Path) -> None:
     for name, result, seconds in verdicts:
         results[name] = result
-        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in sorted(results.items()))
-        store.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        store(results, path)
         print(f"{name} [{seconds:.1f} s]", *result[:2], flush=True)
 
 
@@ -132,9 +114,9 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.names) - set(CATALOGUE):
         parser.error(f"not in the catalogue: {', '.join(sorted(unknown))}")
-    store = SWEPT if options.sweep else ROOT / f"build/operators.{options.pick}.json" if options.pick else CONVERTED
-    store.parent.mkdir(exist_ok=True)
-    results = load(store)
+    path = SWEPT if options.sweep else ROOT / f"build/operators.{options.pick}.json" if options.pick else CONVERTED
+    path.parent.mkdir(exist_ok=True)
+    results = load(path)
     failing = [name for name, (verdict, *_) in results.items() if verdict not in ("ok", "no sample")]
     if options.check:
         return check(verdicts_of(options.names or list(CATALOGUE), options), results)
@@ -144,7 +126,7 @@ def main() -> int:
         )
     else:
         due = failing if options.failing else [name for name in CATALOGUE if options.all or name not in results]
-        run(verdicts_of(options.names or due, options), results, store)
+        run(verdicts_of(options.names or due, options), results, path)
     verdicts = Counter(verdict for verdict, *_ in results.values() if verdict != "no sample")
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common()) + f", of {verdicts.total()}")
     return int("WRONG" in verdicts or "CRASH" in verdicts)

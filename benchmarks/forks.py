@@ -1,4 +1,4 @@
-"""Runs a function on each operator's name, so that a crash or a hang costs only that operator."""
+"""Runs a function on each name, so that a crash or a hang costs only that name."""
 
 import gc
 import multiprocessing
@@ -7,19 +7,24 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import torch
 
-CPU_SECONDS, WALL_SECONDS = 120, 600
-OPERATORS_PER_FORK = 50
+
+@dataclass(frozen=True)
+class Limits:
+    cpu_seconds: int
+    wall_seconds: int
+    per_fork: int
 
 
-def _work(judge, names, pipe):
+def _work(judge, names, pipe, cpu_seconds):
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     for name in names:
         started = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Ends the process, also from inside the builder.
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # Ends the process, also from inside the builder.
         try:
             result = judge(name)
         except Exception as error:
@@ -27,21 +32,25 @@ def _work(judge, names, pipe):
         pipe.send((result, time.process_time() - started))
 
 
-def results_of(judge: Callable, names: list[str], warm_up: Callable) -> Iterator[tuple[str, object, float]]:
+def results_of(
+    judge: Callable, names: list[str], warm_up: Callable, limits: Limits
+) -> Iterator[tuple[str, object, float]]:
     """Each name, its result or the text of its crash, and its CPU time. The forks inherit what `warm_up` caches."""
     torch.set_num_threads(1)
-    warm_up("addmm")
+    warm_up()
     gc.freeze()
     pending = deque(names)
     while pending:
-        share = list(pending)[:OPERATORS_PER_FORK]
+        share = list(pending)[: limits.per_fork]
         receiver, sender = multiprocessing.Pipe(duplex=False)
-        child = multiprocessing.get_context("fork").Process(target=_work, args=(judge, share, sender))
+        child = multiprocessing.get_context("fork").Process(
+            target=_work, args=(judge, share, sender, limits.cpu_seconds)
+        )
         child.start()
         sender.close()
         try:
             for _ in share:
-                if not receiver.poll(WALL_SECONDS):
+                if not receiver.poll(limits.wall_seconds):
                     yield pending.popleft(), "hung", 0
                     break
                 result = receiver.recv()
