@@ -137,8 +137,14 @@ def bench(
         del session
     peer, warnings = _time_pytorch(config, chosen, workloads, seconds)
     timings += peer
-    warnings = (*filter(None, doubts), *warnings)
+    warnings = (*filter(None, [*doubts, _not_timed(manifest)]), *warnings)
     return BenchResult(str(gpu), runtime, tuple(timings), by_line, warnings, tuple(compare(timings)))
+
+
+def _not_timed(manifest: Manifest) -> Diagnostic | None:
+    steps = {"copying the state for the next call": manifest.state, "drawing the noise": manifest.noise}
+    left_out = " and ".join(step for step, tensors in steps.items() if tensors)
+    return Diagnostic(f"the engine's times leave out {left_out}") if left_out else None
 
 
 def compare(timings: Sequence[Timing]) -> Iterator[Comparison]:

@@ -164,4 +164,5 @@ def _lines(found: survey.Findings, file_name: str) -> Iterator[str]:
         yield f"\noutputs: {_flow(found.kept_outputs)}  # without this line, what only the loss needs is kept too"
     else:
         yield f"\n# outputs: {_flow(found.outputs or ['output'])}  # names the outputs, and keeps only these"
+    yield from (f"{key}: {_flow(value)}" for key, value in found.settings.items())
     yield _NEXT_STEPS

@@ -9,9 +9,10 @@ from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.engine.messages import NodeLines
 from pth2trt.pipeline.engine.timing import Latency
 from pth2trt.pipeline.errors import ConversionError, InputError, MachineError
+from pth2trt.pipeline.store.state import StatePair
 from pth2trt.pipeline.tools.bench import BenchResult, Timing, bench, compare
 from pth2trt.pipeline.tools.layer_times import by_line
-from support.engines import POSITIVES, PRODUCTS, RELU, make_case
+from support.engines import POSITIVES, PRODUCTS, RELU, RUNNING_SUM, make_case
 from support.planted_faults import VARIABLE, Fault, environment
 
 PEER = """
@@ -80,6 +81,14 @@ def test_each_distinct_corner_is_timed_plainly_and_as_a_cuda_graph(tmp_path, dev
 def test_an_engine_that_waits_for_its_own_sizes_is_timed_without_a_graph(tmp_path):
     result = bench(make_case(tmp_path, POSITIVES, n=(4, 50, 800)).output_folder(), seconds=0.05)
     assert [timing.runner for timing in result.timings] == ["engine"] * 3
+
+
+@pytest.mark.usefixtures("device")
+def test_a_stateful_engine_is_timed_at_each_size(tmp_path):
+    folder = make_case(tmp_path, RUNNING_SUM, n=(1, 2, 4)).output_folder(state=[StatePair("total", "next_total")])
+    result = bench(folder, seconds=0.02)
+    assert [timing.sizes["n"] for timing in result.timings if timing.runner == "engine"] == [1, 2, 4]
+    assert [w.message for w in result.warnings] == ["the engine's times leave out copying the state for the next call"]
 
 
 def test_it_says_plainly_which_engine_gains_nothing():

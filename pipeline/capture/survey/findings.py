@@ -25,6 +25,8 @@ class Findings:
     outputs: list[str] = field(default_factory=list)
     kept_outputs: dict[str, str] = field(default_factory=dict)
     """Where only some are meant for inference: the name for each of those."""
+    settings: Entry = field(default_factory=dict)
+    """Further keys of the config."""
     remarks: dict[str, str] = field(default_factory=dict)
     """Why a key has its value, by the key's name. They become comments."""
     doubts: list[str] = field(default_factory=list)

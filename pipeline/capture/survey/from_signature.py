@@ -9,10 +9,12 @@ from collections.abc import Iterator, Mapping
 import torch
 
 from ..libraries import Hints
+from ..model.module_state import ModuleState
 from ..model.output_names import dotted
 from .findings import USUAL_RANGES, Entry, Findings
 from .meanings import LENGTHS, with_lengths, with_mask_kinds, with_table_ranges
 from .optional_inputs import name_left_out, type_of, with_text_inputs
+from .repeating import note_state_and_noise
 from .trial import Trial
 
 _IMAGE_SIDES = (224, 256, 32, 28, 64, 128, 96, 112, 299, 384)
@@ -22,12 +24,13 @@ _MAX_CALLS = 60
 
 def find_inputs(model: torch.nn.Module, shapes: Mapping[str, Entry], found: Findings) -> None:
     """`shapes` are those that the user gave, under an input's name or its position among the unnamed."""
-    trial = Trial(model, found)
+    trial, as_loaded = Trial(model, found), ModuleState(model)
     names = _input_names(trial, shapes)
     unnamed = (entry for name, entry in shapes.items() if name.isdigit())
     given = {name: entry for name in names if (entry := shapes.get(name) or next(unnamed, None))}
     if inputs := _first_that_runs(names, given, trial):
         _keep_outputs(trial)
+        note_state_and_noise(inputs, trial, as_loaded)
         inputs = with_mask_kinds(with_text_inputs(with_table_ranges(inputs, trial), trial), trial)
         trial.declare(_widen(_with_pixel_range(inputs, trial.hints), trial))
         if len(given) < len(inputs):

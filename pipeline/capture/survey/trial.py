@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -39,6 +39,7 @@ class Trial:
         self.tables: dict[str, torch.Tensor] = {}
         """The smallest that each input indexed in the last call."""
         self.results: dict[OutputPath, torch.Tensor] = {}
+        self.before_call: Callable[[], object] | None = None
 
     def declare(self, inputs: dict[str, Entry]) -> None:
         shapes = [entry["shape"] for entry in inputs.values()]
@@ -62,6 +63,8 @@ class Trial:
             raise InputError(Diagnostic(f"the inputs do not fit forward: {error}")) from None
         args, kwargs = arguments.bind(list(tensors.values()))
         self.tables, self.results = {}, {}
+        if self.before_call:
+            self.before_call()
         try:
             with ExitStack() as hooks, torch.no_grad(), without_gpu(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")

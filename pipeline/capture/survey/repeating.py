@@ -1,0 +1,28 @@
+"""Notices a model that gives other results for the same input, and tells state from noise."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+
+from ..model.module_state import ModuleState
+from .findings import Entry
+from .trial import Trial
+
+
+def note_state_and_noise(inputs: dict[str, Entry], trial: Trial, as_loaded: ModuleState) -> None:
+    """A model that keeps state starts each later trial as it was loaded, or its first batch would fix its sizes."""
+    feed, found = trial.feed(inputs), trial.found
+    if trial.changes(feed, feed) == 0:
+        return
+    with torch.random.fork_rng(devices=()):
+        trial.before_call = partial(torch.manual_seed, 0)
+        keeps_state = trial.changes(feed, feed) != 0 and bool(as_loaded.changes())
+    trial.before_call = as_loaded.restore if keeps_state else None
+    if keeps_state:
+        found.settings["state"] = "auto"
+        found.doubts.append("one call leaves state for the next: with `state: auto` the engine keeps it too")
+    if trial.changes(feed, feed):
+        found.settings["export"] = {"noise": "input"}
+        found.doubts.append("the model draws random numbers: `noise: input` keeps them, and `zero` takes their mean")
