@@ -14,12 +14,13 @@ from .nonzero import compress, nonzero
 from .padding import fixed_size
 from .roi_align import roi_align
 from .scatter_reduce import scatter_reduce
-from .sizes_from_data import open_if, size_from_data
+from .sizes_from_data import integer_range, open_if, size_from_data
 from .suppression import non_max_suppression
 from .top_k import stable_sort
 from .unique import unique
 
 RULES: tuple[Rule, ...] = (
+    integer_range,
     fixed_size,
     native_nonzero,
     native_nms,

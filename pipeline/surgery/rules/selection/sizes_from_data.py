@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ....graph.ir import SMALL
 from ....graph.sizes import product
 from ...native import CLASSIC_TARGET
@@ -89,6 +91,34 @@ def _counted(op: Builder, size: Value) -> Value | None:
     found = op.NonZero(op.Less(positions(op, int(high), size.dtype), size))
     op.nodes[-1].marks.add(KEEPS_ITS_SIZE)
     return op.cast(op.reshape(op.Shape(found, start=1), size.shape), size.dtype)
+
+
+@rule("Range", phase="simplify")
+def integer_range(node: Node, op: Builder) -> Replacement:
+    """Counts a Range of floats in integers, where its length depends on the data.
+
+    TensorRT-RTX takes such a size to be as large as its type allows. That bound overflows on its way through a float,
+    and the builder then fails at some later node, such as a Reshape or a Pad.
+
+        Range(0.0, Cast(n), 1.0)  ->  Cast(Range(0, n, 1))
+    """
+    (start, limit, step), result = node.inputs, node.outputs[0]
+    if result.dtype not in (np.float32, np.float64) or not op.data_dependent(result):
+        return None
+    if not step.is_constant or not (whole_step := _as_integer(op, step)):
+        return None
+    first, last = _as_integer(op, start), _as_integer(op, limit)
+    if first and last:
+        return op.cast(op.Range(first, last, whole_step), result.dtype)
+    count = op.cast(op.Ceil(op.Div(op.Sub(limit, start), step)), np.int64)
+    return op.Add(op.Mul(op.cast(op.Range(0, count, 1), result.dtype), step), start)
+
+
+def _as_integer(op: Builder, number: Value) -> Value | None:
+    if number.is_constant:
+        return op.constant(number.array, np.int64) if float(number.array.item()).is_integer() else None
+    cast = number.made_by("Cast")
+    return op.cast(cast.inputs[0], np.int64) if cast and cast.inputs[0].dtype.kind in "iu" else None
 
 
 @rule("If", phase="finish")

@@ -121,3 +121,26 @@ def test_one_that_a_loop_cannot_lose_is_refused_at_its_line():
     body = 'e = Einsum <equation = "i,j->ij"> (picked, picked) t = Trilu (e) total = ReduceSum <keepdims = 0> (t)'
     with pytest.raises(ConversionError, match=r"(?s)net\.py:4.*inside a Loop"):
         fixed(in_loop(body), {"n": (1, 5, 9)})
+
+
+@pytest.mark.parametrize(
+    ("start", "limit", "step"), [(0, "Cast <to = 1> (length)", 1), (-0.5, "Mul (real_length, scale)", 2)]
+)
+def test_a_range_of_floats_over_a_size_from_the_data_builds(start, limit, step):
+    graph = f"""g (float[n,1] x) => (float[?,?] y) {{
+        total = ReduceSum <keepdims = 0> (x)
+        count = Cast <to = 7> (total)
+        frames = Range (zero, count, one)
+        length = Size (frames)
+        real_length = Cast <to = 1> (length)
+        limit = {limit}
+        times = Range (start, limit, step)
+        late = Sub (times, x)
+        y = Pad (late, pads)
+    }}"""
+    floats = {"start": start, "step": step, "scale": 1.5}
+    constants = {"zero": 0, "one": 1, "pads": [1, 0, 0, 0]} | {name: np.float32(x) for name, x in floats.items()}
+    options = {"constants": constants, "ranges": {"x": (1, 4)}, "build": True}
+    assert fixed(graph, {"n": (1, 5, 23)}, **options).fired["integer-range"] == 1
+    with pytest.raises(ConversionError, match="cannot build"):
+        fixed(graph, {"n": (1, 5, 23)}, **options, disable=["integer-range"])
