@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING, Any
 from .checks.check import Check
 from .config import Config
 from .config.profile import Dim, TensorSpec, describe
-from .errors import ConversionError, Diagnostic
+from .errors import ConversionError, Diagnostic, InputError
 from .progress import note
-from .store.state import StatePair
+from .store.state import StatePair, state_file_beside
 from .store.structure import Structure
 
 if TYPE_CHECKING:
     from .capture.evidence.probing import ProbeSet
     from .capture.exporters.captured import Captured
     from .capture.extensions.substitutes import StandIn, Substitutes
+    from .checks.state import CarriedState
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
     probes.write(references)
     if config.export.pad_outputs and (padded := check_export(graph, references)).errors:
         raise ConversionError("the graph differs from PyTorch once its outputs are padded", *padded.errors)
+    if probes.state:
+        _refuse_drift(graph, references)
     evidence = captured.evidence
     return ExportResult(
         _passed(len(probes.answered), largest, evidence["shape_only_sizes"], evidence["summary"]),
@@ -72,7 +75,7 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         captured.stand_ins,
         probes.profile.inputs[len(config.profile.inputs) :],
         {name: dim for name, dim in probes.profile.dims.items() if name not in config.profile.dims},
-        captured.state,
+        _write_state(probes.state, state_file_beside(references)) if probes.state else (),
     )
 
 
@@ -88,6 +91,7 @@ def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Cap
         loaded = load_model(config) if live is None else LoadedModel(live)
         substitutes.adopt(loaded.model)
         if isinstance(loaded.model, Path):
+            _require_declared_state(config)
             captured, probes, structure = capture_onnx(loaded.model, config, graph, scratch)
         else:
             captured, probes, structure = capture_module(loaded.model, config, graph, scratch)
@@ -96,6 +100,43 @@ def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Cap
         return replace(captured, warnings=warnings, stand_ins=stand_ins), probes, structure
 
     return with_substitutes(config, capture, may_reload=live is None)
+
+
+def _require_declared_state(config: Config) -> None:
+    inputs = {spec.name for spec in config.profile.inputs}
+    if config.state and not (isinstance(config.state, dict) and inputs.issuperset(config.state)):
+        message = "an ONNX file keeps no state of its own, so `state` must name some of its `inputs`"
+        advice = "map each such input to the output that feeds it, as in `state: {hidden: next_hidden}`"
+        raise InputError(Diagnostic(message, config.where("state"), help=advice))
+
+
+def _write_state(state: CarriedState, file: Path) -> tuple[StatePair, ...]:
+    """The file gets the first values that no one finite number fills."""
+    import numpy as np
+
+    from .graph.arrays import save_arrays
+
+    pairs, arrays = [], {}
+    for name, output in state.pairs.items():
+        values = np.unique(state.first.get(name, 0))
+        if len(values) == 1 and np.isfinite(values[0]):
+            pairs.append(StatePair(name, output, (values[0] + 0).item()))
+        else:
+            pairs.append(StatePair(name, output, None))
+            arrays[name] = state.first[name]
+    if arrays:
+        save_arrays(file, arrays)
+    return tuple(pairs)
+
+
+def _refuse_drift(graph: Path, references: Path) -> None:
+    from .checks.references import load_references
+    from .checks.replay import ExportedGraph, drift
+    from .graph.cpu_runner import GraphRunner
+
+    note("running the sequence of calls on the graph's own state")
+    for wrong in drift(GraphRunner(graph), load_references(references), ExportedGraph(graph)):
+        raise ConversionError(Diagnostic(f"at {wrong.reference.label}, {wrong.problem}"))
 
 
 def _keep_wrong_graph(error: BaseException | None, graph: Path) -> None:

@@ -25,9 +25,10 @@ ORDINARY = ("random", "data")
 _INDEX = "index.json"
 
 
-def probe_label(sizes: Sizes, origin: Origin, pattern: str = "") -> str:
-    values = {"random": "", "data": "data", "edge": pattern, "stress": "extreme values"}[origin]
-    return f"{describe(sizes)} on {values}" if values else describe(sizes)
+def probe_label(sizes: Sizes, origin: Origin, pattern: str = "", call: int = 0) -> str:
+    values = pattern or {"data": "data", "stress": "extreme values"}.get(origin)
+    label = f"{describe(sizes)} on {values}" if values else describe(sizes)
+    return f"{label}, call {call} of a sequence" if call else label
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,14 @@ class Reference:
     pattern: str = ""
     """Which edge values these are."""
     _least_scales: dict[str, float] = field(default_factory=dict)
+    call: int = 0
+    """Its place, from 1, in the sequence of a model with state. Its state is what the call before it left."""
+    carried: dict[str, str] = field(default_factory=dict)
+    """In the sequence: each input of the next call that an output of this one feeds."""
 
     @property
     def label(self) -> str:
-        return probe_label(self.sizes, self.origin, self.pattern)
+        return probe_label(self.sizes, self.origin, self.pattern, self.call)
 
     def inputs(self) -> Feed:
         return self._read("inputs")
@@ -82,6 +87,8 @@ def load_references(path: Path) -> list[Reference]:
             entry["dtypes"],
             entry.get("pattern", ""),
             entry.get("least_scales", {}),
+            entry.get("call", 0),
+            entry.get("carried", {}),
         )
         for position, entry in enumerate(index)
     ]
@@ -118,6 +125,10 @@ class ReferenceWriter:
         self.add_shapes(sizes, {name: array.shape for name, array in outputs.items()}, origin)
         self._index[-1]["dtypes"] = {s: {n: a.dtype.name for n, a in t.items()} for s, t in sides.items()}
         self._index[-1] |= {"pattern": pattern, "least_scales": rounding.least_scales}
+
+    def mark_call(self, call: int, carried: Mapping[str, str]) -> None:
+        """Gives the reference that was last added its place in the sequence."""
+        self._index[-1] |= {"call": call, "carried": dict(carried)}
 
     def add_shapes(self, sizes: Sizes, output_shapes: Mapping[str, tuple[int, ...]], origin: Origin = "random") -> None:
         self._index.append({"sizes": sizes, "origin": origin, "output_shapes": dict(output_shapes), "dtypes": {}})

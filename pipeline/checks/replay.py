@@ -13,6 +13,7 @@ from .compare import Comparison
 from .jittered_graph import JitteredGraph
 from .probes import random_feed
 from .references import ORDINARY, Reference
+from .sequence import first_drift
 
 _FIRST_FRESH_SEED = 1 << 30
 
@@ -83,7 +84,19 @@ def replay(
                 break
     if not compared and len(tied) > 1:
         mismatches = tied  # nothing shows that the graph is right
+    if not mismatches:
+        mismatches = drift(runner, usable, exported)
     return Replay(compared, largest, tuple(mismatches), tied=len(tied))
+
+
+def drift(runner: GraphRunner, references: list[Reference], exported: ExportedGraph) -> list[Mismatch]:
+    """For a graph that is right on each call alone: where the sequence goes wrong once it carries its own state."""
+    try:
+        found = first_drift(runner.run, references, exported.jittered)
+    except GraphRunError as error:
+        start = next(reference for reference in references if reference.call)
+        return [Mismatch(start, f"the graph does not run on its own state: {error}")]
+    return [Mismatch(*found)] if found else []
 
 
 def _ruling(runner: GraphRunner, reference: Reference, exported: ExportedGraph) -> Ruling:

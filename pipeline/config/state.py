@@ -31,8 +31,12 @@ def pair_mistakes(
                 advice = f"the input comes first: write `{output}: {name}`"
             elif meant := nearest(name, inputs):
                 advice = f"did you mean `{meant}`?"
+            elif inputs_paired := [each for each in pairs if each in inputs]:
+                advice = f"declare it under `inputs`, as `{inputs_paired[0]}` is"
+            elif inside := [each for each in inputs if each.startswith(f"{name}.")]:
+                advice = f"pair each of its tensors, as in `{inside[0]}: OUTPUT`, or take them all out of `inputs`"
             else:
-                advice = "declare it under `inputs`; for state that the model keeps itself, write `state: auto`"
+                continue  # an argument, whose tensors the export finds
             yield Diagnostic(f"`state` feeds `{name}`, which is not in `inputs`", where, help=advice)
         elif output in inputs:
             advice = "name the output that holds its next value; `outputs` can give that a name"

@@ -15,7 +15,7 @@ def filled_up(feeds: Iterable[Feed], declared: Profile, profile: Profile) -> Ite
     """Noise is drawn, the same each time. State is zeros, until the caller carries it from batch to batch."""
     for seed, feed in enumerate(feeds):
         given = declared.sizes_of({name: array.shape for name, array in feed.items()}) or {}
-        sizes, generator = profile.corner("opt") | given, np.random.default_rng(seed)
+        sizes, generator = profile.corner("min") | given, np.random.default_rng(seed)
         for spec in profile.inputs:
             if spec.name not in feed:
                 shape = spec.shape_at(sizes)

@@ -25,7 +25,8 @@ def image_batches(config: Config) -> Iterator[Feed]:
     files = _by_input(image_files(config), profile)
     readers = [ImageReader.of(spec, profile, config.data) for spec in profile.inputs]
     first = profile.inputs[0]
-    order = _across_folders(files[first.name])
+    # A model with state takes the frames of one clip after another.
+    order = list(range(len(files[first.name]))) if config.state else _across_folders(files[first.name])
     batch_axis = first.shape[0] if readers[0].is_batched else 1
     for rows in row_slices(len(order), batch_axis, profile, "the folder of images"):
         samples = [{r.spec.name: r.read(files[r.spec.name][index]) for r in readers} for index in order[rows]]

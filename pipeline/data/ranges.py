@@ -29,7 +29,8 @@ def holds_codes(name: str) -> bool:
 def range_warnings(config: Config, feeds: Sequence[Feed]) -> tuple[Diagnostic, ...]:
     """One for each input whose values in these batches of `data` lie outside its `range`, or fill a sliver of it."""
     found = []
-    for spec in config.declared.inputs:
+    state = config.state if isinstance(config.state, dict) else {}
+    for spec in (spec for spec in config.declared.inputs if spec.name not in state):
         arrays = [feed[spec.name][np.isfinite(feed[spec.name])] for feed in feeds]
         if warning := _warning(spec, [array for array in arrays if array.size], config):
             found.append(warning)

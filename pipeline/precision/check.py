@@ -13,6 +13,7 @@ from ..checks.criteria import Criteria
 from ..checks.judge import OutputJudge
 from ..checks.metrics import new_non_finite
 from ..checks.references import Reference, load_references, typical
+from ..checks.sequence import OwnState
 from ..config import Precision
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic
@@ -111,11 +112,12 @@ def _replay(
     counted: Sequence[Reference],
 ) -> tuple[float | None, Reference | None]:
     """Returns the share of the first call's multiplications that are in the precision, and a call that overflowed."""
-    work, overflowed = None, None
+    work, overflowed, own = None, None, OwnState()
     for reference in references:
         progress.note(f"checking {judge.criteria.precision} at {reference.label}")
-        feed = reference.inputs()
+        feed = own.feed(reference, reference.inputs())
         outputs, measured = emulator.measure(feed)
+        own.keep(reference, outputs)
         judge.add(reference.label, feed, outputs, reference.outputs(), scored=reference in counted)
         if work is None and (counts := multiplications(typed.graph, measured)).total():
             work = share_of(counts, judge.criteria.precision)

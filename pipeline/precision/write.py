@@ -33,6 +33,7 @@ from ..surgery.native import CLASSIC_TARGET, is_native
 from .carry_over import carried_over, shared_nodes
 from .check import SCALES_KEY, check_precision, scored
 from .edges import finite_on_edges
+from .measure.carried import stored_state, with_carried_data
 from .measure.emulate import RunError
 from .measure.samples import DataSplit, first_samples, split_data
 from .measure.trace import LayerError, error_by_layer
@@ -101,6 +102,8 @@ def write_precision(
         advice = "raise `verify.reference_megabytes` or `verify.reference_seconds`"
         raise ConversionError(Diagnostic(f"{precision} needs reference values, and none were stored", help=advice))
     with TemporaryDirectory(prefix=".precision-", dir=target.parent) as name:
+        if config.data and (state := stored_state(references, stored)):
+            config = with_carried_data(config, _read(fixed), state, Path(name) / "carried")
         result, chosen = _write(fixed, target, precision, config, stored, Path(name))
         for_classic = (*classic, chosen) if classic else None
         del chosen

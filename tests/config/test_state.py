@@ -27,6 +27,7 @@ def read(tmp_path, text: str) -> Config:
         ("state: auto", "auto"),
         ("state: Auto", "auto"),
         ("state: true", "auto"),
+        ("state: {states: 2}", {"states": "2"}),
         ("state: {hidden: next_hidden}", {"hidden": "next_hidden"}),
         ("state: {hidden: h}\noutputs: {1: h}", {"hidden": "h"}),
     ],
@@ -39,7 +40,7 @@ def test_spellings(tmp_path, text, state):
     ("text", "message", "advice"),
     [
         ("state: {hiden: h}", "`hiden`, which is not in `inputs`", "did you mean `hidden`?"),
-        ("state: {memory: h}", "`memory`, which is not in `inputs`", "`state: auto`"),
+        ("state: {memory: h, cell: c}", "`memory`, which is not in `inputs`", "as `cell` is"),
         ("state: {out: hidden}", "`out`, which is not in `inputs`", "write `hidden: out`"),
         ("state: {hidden: cell}", "from `cell`, which is an input", "name the output"),
         ("state: {hidden: h, cell: h}", "both `hidden` and `cell` from `h`", "of its own"),

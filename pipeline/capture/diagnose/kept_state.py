@@ -16,10 +16,17 @@ from .watching import Step, parting_line, steps_taken, writes_to
 _SUSPECTS = 12
 _NAMED = 5
 _WATCHED_CALLS = 48
+_ROUNDING = 1e-5
 
 
 def agree(outputs: Feed, expected: Feed) -> bool:
     return not compare_outputs(outputs, expected).problem
+
+
+def are_alike(outputs: Feed, expected: Feed) -> bool:
+    """As near as two orders of the same arithmetic."""
+    comparison = compare_outputs(outputs, expected)
+    return not comparison.problem and comparison.error < _ROUNDING
 
 
 def are_identical(outputs: Feed, expected: Feed) -> bool:
@@ -57,7 +64,19 @@ def blame_kept_state(
 
 
 def blame_holders(calls: RepeatedCalls, holders: Sequence[Holder], feeds: Sequence[Feed]) -> None:
-    """Raises at a line that writes in a later call, since the first call may only set the state up."""
+    raise _refusal(calls, *_writer(calls, holders, feeds))
+
+
+def refusal_at_writer(
+    calls: RepeatedCalls, holders: Sequence[Holder], feeds: Sequence[Feed], reason: str, advice: str
+) -> ConversionError:
+    names, where = _writer(calls, holders, feeds)
+    message = f"an engine cannot carry this state{names}: {reason}"
+    return ConversionError(Diagnostic(message, where or calls.wrapped.definition, help=advice))
+
+
+def _writer(calls: RepeatedCalls, holders: Sequence[Holder], feeds: Sequence[Feed]) -> tuple[str, SourceLine | None]:
+    """Their names, and a line that writes in a later call, since the first call may only set the state up."""
     where = None
     with calls.in_sequence(), contextlib.suppress(ModelRaised):
         for feed in feeds:
@@ -65,7 +84,7 @@ def blame_holders(calls: RepeatedCalls, holders: Sequence[Holder], feeds: Sequen
                 calls.run(feed, keep_state=True)
             where = next(iter(lines), where)
     names = list(dict.fromkeys(holder.name for holder in holders))
-    raise _refusal(calls, f" ({', '.join(names[:_NAMED])})", where)
+    return f" ({', '.join(names[:_NAMED])})", where
 
 
 def blame_hidden_state(calls: RepeatedCalls, feeds: Sequence[Feed]) -> None:
@@ -88,6 +107,12 @@ def blame_hidden_state(calls: RepeatedCalls, feeds: Sequence[Feed]) -> None:
 
 
 def _refusal(calls: RepeatedCalls, names: str, where: SourceLine | None, *notes: str) -> ConversionError:
+    state = calls.wrapped.config.state
     message = f"the model keeps state between calls{names}, and an engine keeps none"
-    advice = "pass the state in as an input and return it as an output"
+    advice = "pass the state in as an input and return it as an output, and pair the two under `state`"
+    if state == "auto":
+        message = f"the model keeps state between calls{names} that `state: auto` cannot carry"
+        advice = f"keep it in an attribute, as tensors or numbers that every stream of calls writes to; or {advice}"
+    elif names and not state:
+        advice = "write `state: auto`, and the engine takes it as inputs and returns it as outputs"
     return ConversionError(Diagnostic(message, where or calls.wrapped.definition, notes, advice))

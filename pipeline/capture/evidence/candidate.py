@@ -119,6 +119,7 @@ class Candidate:
             if outcome != "unstable":
                 probe.inputs, probe.outputs = fresh.inputs, fresh.outputs
                 probe.origin, probe.rounding = fresh.origin, fresh.rounding
+                probe.pattern, probe.call = "", 0
                 self._rulings[probe], self.results[probe] = outcome, comparison
                 source.redrawn += 1
                 return outcome

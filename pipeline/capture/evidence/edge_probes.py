@@ -35,7 +35,7 @@ def add_edge_probes(probes: ProbeSet, model: ir.Model, domains: Sequence[Callabl
             if not probes.affords_edge(sizes):
                 probes.edges_past_budget += 1
                 continue
-            probe = probes.call(sizes, feed, "edge", pattern)
+            probe = probes.call(sizes, probes.with_state(feed, sizes), "edge", pattern)
             if probe.outputs and _is_finite(probe, floats, may_be_infinite):
                 probe.rounding.least_scales = least_scales
                 probes.keep(probe)

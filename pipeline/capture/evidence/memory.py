@@ -16,14 +16,13 @@ from ..model.repeated_calls import RepeatedCalls
 from ..model.wrapped import WrappedModel
 from .first_call import smallest_plain_size
 from .probing import ModelRaised, Probe, ProbeSet
+from .sequence import MANY_CALLS
 
 _ORDER = (0, 1, 2, 1, 0, 0, 2, 2, 1, 1, 0, 2)
 """Of three inputs, so that each follows each."""
 _ROUNDS_IF_SMALL = 4
 _SMALL = 1 << 20
 """Weights and input values, together."""
-_MANY_CALLS = 2**10 * 3**2 * 5**3 * 7
-"""A multiple of the periods that people choose, and longer than any warm-up."""
 _LATER_WRITERS = 3
 
 
@@ -33,7 +32,7 @@ def refuse_memory(wrapped: WrappedModel, probes: ProbeSet, example: Probe) -> No
     if wrapped.state.reachable.has_generators and not _repeats(calls, example):
         return  # noise of its own, which the comparison with the graph names
     if wrapped.changed_by:
-        _require_repeatable(calls, example)
+        require_repeatable(calls, example)
     small = _small_probes(calls, probes, example)
     if calls.draws_noise:
         example = _answered(calls, example)
@@ -77,7 +76,7 @@ def _small_probes(calls: RepeatedCalls, probes: ProbeSet, example: Probe) -> lis
     return [_answered(calls, probe) for probe in (probes.answered * 3)[:3]]
 
 
-def _require_repeatable(calls: RepeatedCalls, example: Probe) -> None:
+def require_repeatable(calls: RepeatedCalls, example: Probe) -> None:
     """Undoing a call is unsound where the model has noted, out of reach, that it has set itself up."""
     if not _repeats(calls, example) and not (calls.wrapped.state.keep_first_effects() and _repeats(calls, example)):
         blame_hidden_state(calls, [example.inputs])
@@ -126,7 +125,7 @@ def _require_no_counter(calls: RepeatedCalls, small: Sequence[Probe]) -> None:
                     counts[name].append(count)
         steps = {name: n[1] - n[0] for name, n in counts.items() if len(n) == 3 and n[2] - n[1] == n[1] - n[0] != 0}
         for name, step in steps.items():
-            holders[name].add(step * (_MANY_CALLS - len(small) - 2))
+            holders[name].add(step * (MANY_CALLS - len(small) - 2))
         for probe in [*small, small[0]] if steps else ():
             if not agree(calls.run(probe.inputs, keep_state=True), probe.outputs):
                 blame_holders(calls, [holders[name] for name in steps], [each.inputs for each in small])

@@ -13,6 +13,7 @@ from ...checks.arbitration import Jittered, Rounding
 from ...checks.compare import kind_of
 from ...checks.probes import probe_sizes, random_feed, scattered_masks
 from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
+from ...checks.state import CarriedState
 from ...config import Config
 from ...config.profile import Sizes
 from ...data import batches
@@ -20,11 +21,15 @@ from ...errors import SourceLine
 from ...graph.arrays import Feed
 from ...progress import note
 from .budget import Budget
+from .sequence import Sequences
 
 DATA_BATCHES = 4
 """How many batches of `data` become references."""
+_DATA_BATCHES_WITH_STATE = 16
+"""How many the sequence of calls may use."""
 MIN_PROBES = 3
 _EXTRA_PROBES_WITHOUT_GUARDS = 8
+_SEQUENCE_SEEDS = 1 << 20
 _ROOMY_BATCH, _ROOMY_SIDE = 3, 9
 """The least sizes at which rows can differ, and a row can hold padding and ties."""
 _CHEAP = 0.1
@@ -62,14 +67,17 @@ class Probe:
     rounding: Rounding = field(default_factory=Rounding)
     always_tied: bool = False
     """Rounding decided the result on all the values that were tried at this size, so it has none."""
+    call: int = 0
+    """Its place in the sequence of a model with state, from 1."""
 
     @property
     def label(self) -> str:
-        return probe_label(self.sizes, self.origin, self.pattern)
+        return probe_label(self.sizes, self.origin, self.pattern, self.call)
 
 
 class ProbeSet:
-    def __init__(self, config: Config, reference: ReferenceModel) -> None:
+    def __init__(self, config: Config, reference: ReferenceModel, state: CarriedState | None = None) -> None:
+        """Without `state`, it is the pairs that the config names among its inputs."""
         self.profile, self.reference, self.config = config.profile, reference, config
         self.all: list[Probe] = []
         self.varying_axes: set[tuple[str, int]] = set()
@@ -82,7 +90,13 @@ class ProbeSet:
         self.edges_past_budget = 0
         self.budget = Budget(config, self._measure_work)
         self.seed = config.verify.seed * 1000
-        self.data = list(itertools.islice(batches(config), DATA_BATCHES)) if config.data else []
+        pairs = declared_pairs(config)
+        self.state = state or (CarriedState(pairs, {}) if pairs else None)
+        self._sequences = Sequences(self, self.state) if self.state else None
+        self._carried = self.state.pairs if self.state else {}
+        count = _DATA_BATCHES_WITH_STATE if self.state else DATA_BATCHES
+        self._stream = list(itertools.islice(batches(config, self._carried), count)) if config.data else []
+        self.data = self._stream[:DATA_BATCHES]
         self._seeds = itertools.count(self.seed)
 
     @property
@@ -102,13 +116,15 @@ class ProbeSet:
             self.all.append(Probe(sizes))
             return self.all[-1]
         fitted = next(filter(None, (self._fitted(batch, sizes) for batch in self.data)), None)
-        return self.keep(self.call(sizes, fitted, "data") if fitted else self.call_on_noise(sizes))
+        if not fitted:
+            return self.keep(self.call_on_noise(sizes))
+        return self.keep(self.call(sizes, self.with_state(fitted, sizes), "data"))
 
     def add_data(self) -> None:
         for batch in self.data:
             sizes = self.profile.sizes_of({name: array.shape for name, array in batch.items()})
             if sizes is not None and self._affordable(sizes) and not self.has(batch):
-                self.keep(self.call(sizes, {spec.name: batch[spec.name] for spec in self.profile.inputs}, "data"))
+                self.keep(self.call(sizes, self.with_state(batch, sizes), "data"))
 
     def add_planned(self, without_guards: bool = False) -> None:
         """`data`, the corners and seeded sizes. Where max is past the budget, each dimension's largest stands in."""
@@ -130,6 +146,9 @@ class ProbeSet:
         for _ in range(lacking):
             if self._affordable(self.answered[0].sizes):
                 self.keep(self.call_on_noise(self.answered[0].sizes))
+        if self._sequences:
+            real = [probe for probe in self.ordinary if probe.origin == "data"]
+            self._sequences.add(self.roomy(real or self.ordinary).sizes)
 
     def roomy(self, among: list[Probe]) -> Probe:
         """The cheapest that is not too small for edge values."""
@@ -142,7 +161,18 @@ class ProbeSet:
         return min(among, key=rank)
 
     def random(self, sizes: Sizes) -> Feed:
-        return random_feed(self.profile, sizes, next(self._seeds))
+        return self.with_state(random_feed(self.profile, sizes, next(self._seeds)), sizes)
+
+    def with_state(self, feed: Feed, sizes: Sizes) -> Feed:
+        """Its state is replaced by one that real calls have left. Noise would be no state that the model can have."""
+        return feed | self._sequences.warm_state(sizes) if self._sequences else feed
+
+    def values(self, sizes: Sizes, index: int) -> tuple[Feed, Origin]:
+        """For that call of a sequence: the batches of `data` in turn, or noise where none fits."""
+        fitting = list(filter(None, (self._fitted(batch, sizes) for batch in self._stream)))
+        if fitting:
+            return fitting[index % len(fitting)], "data"
+        return random_feed(self.profile, sizes, _SEQUENCE_SEEDS + self.seed + index), "random"
 
     def call_on_noise(self, sizes: Sizes) -> Probe:
         probe = self.call(sizes, feed := self.random(sizes), "random")
@@ -160,10 +190,14 @@ class ProbeSet:
             probe.outputs = self.reference.run(feed)
         except ModelRaised as error:
             probe.inputs, probe.raised = {}, ModelRaised(str(error), error.where)
+        if self._sequences and probe.outputs and origin in ORDINARY:
+            self._sequences.require_pairs(probe)
         return probe
 
     def has(self, feed: Feed) -> bool:
-        return any(_same(probe.inputs, feed) for probe in self.all)
+        """Whether a probe has these inputs, whatever its state."""
+        given = {name: array for name, array in feed.items() if name not in self._carried}
+        return any(_holds(probe.inputs, given) for probe in self.all)
 
     def keep(self, probe: Probe) -> Probe:
         self.budget.bytes_left -= sum(array.nbytes for array in (*probe.inputs.values(), *probe.outputs.values()))
@@ -175,6 +209,8 @@ class ProbeSet:
             for probe in self.all:
                 if probe.outputs:
                     writer.add(probe.sizes, probe.origin, probe.inputs, probe.outputs, probe.rounding, probe.pattern)
+                    if probe.call:
+                        writer.mark_call(probe.call, self._carried)
                 elif probe.shapes:
                     writer.add_shapes(probe.sizes, probe.shapes)
 
@@ -197,7 +233,7 @@ class ProbeSet:
 
     def _affordable(self, sizes: Sizes) -> bool:
         # With no values at all, nothing would be checked.
-        return not self.answered or self.budget.affords(sizes, (probe.sizes for probe in self.ordinary))
+        return not self.answered or self.budget.affords(sizes, (p.sizes for p in self.ordinary if not p.call))
 
     def _measure_work(self) -> tuple[Sizes, float]:
         return self.answered[0].sizes, self.reference.work(self.answered[0].inputs)
@@ -207,6 +243,8 @@ class ProbeSet:
         feed = {}
         for name, shape in self.profile.shapes_at(sizes).items():
             array = batch[name]
+            if name in self._carried and array.shape != shape:
+                array = np.zeros(shape, array.dtype)
             if array.shape[1:] != shape[1:] or (array.shape != shape and not len(array)):
                 return None
             feed[name] = array if array.shape == shape else np.resize(array, shape)
@@ -218,8 +256,14 @@ def _has_numbers(probe: Probe) -> bool:
     return bool(probe.outputs) and not any(np.isnan(array).any() for array in floats)
 
 
-def _same(left: Feed, right: Feed) -> bool:
-    return left.keys() == right.keys() and all(np.array_equal(left[name], right[name]) for name in left)
+def _holds(feed: Feed, part: Feed) -> bool:
+    return bool(feed) and all(np.array_equal(feed[name], array) for name, array in part.items())
+
+
+def declared_pairs(config: Config) -> dict[str, str]:
+    """The pairs under `state` whose inputs the config declares."""
+    pairs = config.state if isinstance(config.state, dict) else {}
+    return {spec.name: pairs[spec.name] for spec in config.declared.inputs if spec.name in pairs}
 
 
 def extreme_feeds(feed: Feed) -> Iterator[Feed]:

@@ -16,13 +16,14 @@ _TRIES = 3
 
 
 def weak_evidence(probes: ProbeSet, where: SourceLine | None) -> list[Diagnostic]:
-    answered = probes.ordinary
+    answered, pairs = probes.ordinary, probes.state.pairs if probes.state else {}
+    outputs = [name for name in answered[0].outputs if name not in pairs.values()]
     warnings = [
         Diagnostic(f"output {name!r} {flaw}, so the checks prove little about it", where, help=_REAL_VALUES)
-        for name in answered[0].outputs
+        for name in outputs
         if (flaw := _flaw([probe.outputs[name] for probe in answered]))
     ]
-    if len(warnings) < len(answered[0].outputs):
+    if len(warnings) < len(outputs):
         warnings += [
             Diagnostic(
                 f"no output changes with the values of input {name!r}, so the checks prove little about it",
@@ -54,7 +55,8 @@ def _flaw(arrays: list[Array]) -> str | None:
 def _ignored_inputs(probes: ProbeSet) -> Iterator[str]:
     base = probes.roomy(probes.ordinary)
     for spec in probes.profile.inputs:
-        if not any(_changes_an_output(spec.name, base, probes) for _ in range(_TRIES)):
+        is_state = probes.state is not None and spec.name in probes.state.pairs
+        if not is_state and not any(_changes_an_output(spec.name, base, probes) for _ in range(_TRIES)):
             yield spec.name
 
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...errors import Diagnostic
-from ...graph.arrays import Feed
-from ...store.state import StatePair
 from ..evidence.candidate import Candidate
 
 if TYPE_CHECKING:
@@ -26,6 +24,3 @@ class Captured:
     rejected: tuple[Diagnostic, ...] = ()
     """Those of the warnings that tell of sizes at which the model itself raises."""
     stand_ins: tuple[StandIn, ...] = ()
-    state: tuple[StatePair, ...] = ()
-    first_values: Feed = field(default_factory=dict)
-    """Of the state that no one number fills."""

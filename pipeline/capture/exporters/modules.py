@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from ...checks.state import CarriedState
 from ...config import Config
 from ...config.user_code import resolve
 from ...errors import ConversionError, Diagnostic, InputError
@@ -27,6 +28,7 @@ from ..lowerings.library_operators import with_library_operators
 from ..model.saved_program import SavedProgram
 from ..model.wrapped import WrappedModel
 from ..noise.modules import with_noise
+from ..state.modules import with_state
 from .attempts import Exporters
 from .captured import Captured
 
@@ -43,20 +45,24 @@ def capture_module(
             refuse_memory(wrapped, probes, example)
             return Exporters(wrapped, probes, example, lowerings, graph, scratch).capture()
 
-        captured, probes = with_noise(wrapped, lowerings, lambda: _first_probes(wrapped), export)
-        refuse_later_memory(wrapped, probes)
-        if isinstance(module, SavedProgram) and captured.rejected:
-            message = "the saved program was exported for other sizes than the config declares"
-            raise ConversionError(
-                *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
-            )
-        add_float64_results(probes)
-        weak = weak_evidence(probes, wrapped.definition)
-    return replace(captured, warnings=(*captured.warnings, *weak)), probes, wrapped.structure
+        def export_with(state: CarriedState | None) -> tuple[Captured, ProbeSet]:
+            captured, probes = with_noise(wrapped, lowerings, lambda: _first_probes(wrapped, state), export)
+            refuse_later_memory(wrapped, probes)
+            if isinstance(module, SavedProgram) and captured.rejected:
+                message = "the saved program was exported for other sizes than the config declares"
+                raise ConversionError(
+                    *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
+                )
+            add_float64_results(probes)
+            weak = weak_evidence(probes, wrapped.definition)
+            return replace(captured, warnings=(*captured.warnings, *weak)), probes
+
+        captured, probes = with_state(wrapped, lambda: _first_probes(wrapped, None), export_with)
+    return captured, probes, wrapped.structure
 
 
-def _first_probes(wrapped: WrappedModel) -> tuple[ProbeSet, Probe]:
-    probes = ProbeSet(wrapped.config, module_reference(wrapped.run))
+def _first_probes(wrapped: WrappedModel, state: CarriedState | None) -> tuple[ProbeSet, Probe]:
+    probes = ProbeSet(wrapped.config, module_reference(wrapped.run), state)
     if wrapped.state.settles_on_first_call:
         probes.at(wrapped.profile.corner("opt"))
     return probes, first_answer(probes, wrapped.config)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class Parameter:
     by_position: bool = True
     required: bool = False
     takes_list: bool = False
+    default: Any = None
 
 
 def parameters_of(method: Callable[..., Any]) -> list[Parameter]:
@@ -38,6 +40,7 @@ def parameters_of(method: Callable[..., Any]) -> list[Parameter]:
             by_position=p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD),
             required=p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD),
             takes_list=bool(_LIST_ANNOTATION.match(str(p.annotation))),
+            default=None if p.default is p.empty else p.default,
         )
         for p in declared
     ]
@@ -71,6 +74,10 @@ class Arguments:
         given = {p.name for p in self._targets} | constants.keys()
         if missing := [p.name for p in parameters if p.required and p.name not in given]:
             raise ArgumentError(f"nothing is given for {', '.join(map(repr, missing))}")
+        self.optional = [
+            p.name for p in keywords.values() if constants.get(p.name, p.default) is None and p not in self._targets
+        ]
+        """The parameters that are left at None."""
         # A constant may sit between two positional inputs.
         self._by_keyword |= bool(constants) and all(p.by_keyword for p in self._targets)
 
@@ -80,11 +87,15 @@ class Arguments:
         self._tree = {positions[0].name: dict(zip(map(str, range(len(self._tree))), self._tree.values(), strict=True))}
         return positions[:1]
 
-    def bind(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+    def bind(self, tensors: Sequence[Any], left_out: Collection[str] = ()) -> tuple[list[Any], dict[str, Any]]:
+        """The arguments that are `left_out` get their defaults, or None."""
         values = [
             [tensors[item]] if target.takes_list and isinstance(item, int) else _filled(item, tensors)
             for target, item in zip(self._targets, self._tree.values(), strict=True)
         ]
+        for index, name in enumerate(self._tree):
+            if name in left_out:
+                values[index] = copy.copy(self._targets[index].default)
         if self._by_keyword:
             return [], {**{t.name: v for t, v in zip(self._targets, values, strict=True)}, **self._constants}
         return values, dict(self._constants)

@@ -64,6 +64,8 @@ class Variable(Holder):
     get: Callable[[], Any]
     put: Callable[[Any], None]
     drop: Callable[[], None]
+    owner: Any
+    key: Any
 
     def read(self) -> Any:
         try:
@@ -84,7 +86,8 @@ class Variable(Holder):
 
 def attribute(name: str, owner: Any, key: str) -> Variable:
     setter = type.__setattr__ if isinstance(owner, type) else object.__setattr__
-    return Variable(name, *(functools.partial(each, owner, key) for each in (_own_attribute, setter, delattr)))
+    get, put, drop = (functools.partial(each, owner, key) for each in (_own_attribute, setter, delattr))
+    return Variable(name, get, put, drop, owner, key)
 
 
 def _own_attribute(owner: Any, key: str) -> Any:
@@ -95,7 +98,8 @@ def item(name: str, container: Any, key: Any) -> Variable:
     kind: Any = _plain_kind(container)
     # A defaultdict would add the key.
     get = (lambda: kind.get(container, key, ABSENT)) if isinstance(container, dict) else (lambda: container[key])
-    return Variable(name, get, *(functools.partial(f, container, key) for f in (kind.__setitem__, kind.__delitem__)))
+    put, drop = (functools.partial(each, container, key) for each in (kind.__setitem__, kind.__delitem__))
+    return Variable(name, get, put, drop, container, key)
 
 
 def _plain_kind(container: Any) -> type:

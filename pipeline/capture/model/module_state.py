@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,19 +18,19 @@ _COPIED_PARAMETER_BYTES = 4 << 20
 
 
 class ModuleState:
-    def __init__(self, model: torch.nn.Module, method: str = "forward") -> None:
-        self._model, self._method = model, method
+    def __init__(self, model: torch.nn.Module, method: str = "forward", further: Sequence[Holder] = ()) -> None:
+        self._model, self._method, self._further = model, method, further
         self._first_effects: list[tuple[Holder, Any]] = []
         self._save()
 
     @torch_compat.unobserved()
     def changes(self) -> list[Change]:
         """What differs from when the model was loaded."""
-        return [change for holder, saved in self._changed() for change in holder.changes_since(saved)]
+        return [change for holder, saved in self.changed() for change in holder.changes_since(saved)]
 
     @torch_compat.unobserved()
     def restore(self) -> None:
-        changed = self._changed()
+        changed = self.changed()
         self._first_effects = self._first_effects or [(holder, holder.read()) for holder, _ in changed]
         for holder, saved in changed:
             holder.write(saved)
@@ -49,8 +50,10 @@ class ModuleState:
         self._save()
         return bool(self._first_effects)
 
-    def _changed(self) -> list[tuple[Holder, Any]]:
-        return [(holder, saved) for holder, saved in self._saved if not holder.holds(saved)]
+    @torch_compat.unobserved()
+    def changed(self) -> list[tuple[Holder, Any]]:
+        """Each holder that differs, with what it held."""
+        return [(holder, saved) for holder, saved in self.saved if not holder.holds(saved)]
 
     def _save(self) -> None:
         self.reachable = Reachable(self._model, self._method)
@@ -64,7 +67,8 @@ class ModuleState:
                 holder.copied = left[is_parameter] >= 0
             elif left[is_parameter] < 0:
                 too_large.add(holder)
-        self._saved = [(holder, holder.read()) for holder in self.reachable.holders if holder not in too_large]
+        holders = [*self.reachable.holders, *self._further]
+        self.saved = [(holder, holder.read()) for holder in holders if holder not in too_large]
 
 
 def _array_holders(reachable: Reachable) -> list[TensorValues | ArrayValues]:

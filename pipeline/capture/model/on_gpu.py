@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -30,12 +31,12 @@ class ModelOnGpu:
         for module in model.cuda().modules():
             # `.cuda()` leaves plain tensor attributes where they are.
             vars(module).update({k: v.cuda() for k, v in vars(module).items() if isinstance(v, torch.Tensor)})
-        self._wrapped = WrappedModel(model, config)
+        self._wrapped = WrappedModel(model, replace(config, profile=config.declared))
         self.stream: int = torch.cuda.current_stream().cuda_stream
 
     @contextmanager
     def calling(self, feed: Feed, precision: str) -> Iterator[Callable[[], object]]:
         """Yields a function that queues one call on `stream`."""
-        tensors = [to_tensor(array).cuda() for array in feed.values()]
+        tensors = [to_tensor(feed[spec.name]).cuda() for spec in self._wrapped.profile.inputs]
         with torch.no_grad(), torch.autocast("cuda", _AUTOCAST.get(precision), enabled=precision in _AUTOCAST):
             yield lambda: self._wrapped.call_model(tensors)

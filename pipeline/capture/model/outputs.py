@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -43,15 +43,27 @@ def tensors_of(result: Any) -> dict[OutputPath, torch.Tensor]:
     return {path: leaf for path, leaf in leaves(result) if isinstance(leaf, torch.Tensor)}
 
 
-def structure_of(value: Any, names: Mapping[OutputPath, str], path: OutputPath = ()) -> Structure:
-    """A tensor that is not kept is left out of a dict, and is None elsewhere."""
+def part_of(result: Any, path: OutputPath) -> Any:
+    """None where the result has no such part."""
+    for key in path:
+        result = dict((_items(result) or ("", []))[1]).get(key)
+    return result
+
+
+def structure_of(
+    value: Any, names: Mapping[OutputPath, str], state: Collection[OutputPath] = (), path: OutputPath = ()
+) -> Structure:
+    """A tensor that is not kept, and a part that is `state`, is left out of a dict, and is None elsewhere."""
+    if path in state:
+        return {"constant": None}
     if path in names:
         return {"tensor": names[path]}
     if (container := _items(value)) is None or len(path) > _MAX_DEPTH:
         return {"constant": value if isinstance(value, (bool, int, float, str)) else None}
     kind, items = container
-    inner = {key: structure_of(item, names, (*path, key)) for key, item in items}
+    inner = {key: structure_of(item, names, state, (*path, key)) for key, item in items}
     if kind == "dict":
         dropped = {key for key, item in items if isinstance(item, torch.Tensor) and (*path, key) not in names}
+        dropped |= {key for key, _ in items if (*path, key) in state}
         return {kind: {key: item for key, item in inner.items() if key not in dropped}}
     return {kind: inner, "type": type(value).__name__} if kind == "namedtuple" else {kind: list(inner.values())}

@@ -66,7 +66,7 @@ class Reachable:
     def _visit(self, name: str, value: Any) -> Found:
         kind = type(value)  # `isinstance` would ask a proxy for its `__class__`, and wake it
         if issubclass(kind, torch.Tensor):
-            if kind in (torch.Tensor, torch.nn.Parameter) and _is_dense(value):
+            if kind in (torch.Tensor, torch.nn.Parameter) and is_dense(value):
                 self.holders.append(TensorValues(name, value))
         elif issubclass(kind, np.ndarray):
             if kind is np.ndarray and value.flags.writeable:
@@ -104,7 +104,7 @@ class Reachable:
     def _in_object(self, name: str, value: Any) -> Found:
         kind = type(value)
         is_module = issubclass(kind, torch.nn.Module)
-        if not (is_module or _is_model_class(kind) or kind.__module__ in _PLAIN_RECORDS):
+        if not (is_module or is_record(kind)):
             return
         if any(base.__name__ in _SETTLED_BY_FIRST_CALL for base in kind.__mro__):
             self.settles_on_first_call = True
@@ -189,5 +189,10 @@ def _is_model_class(kind: type) -> bool:
     return is_model_file(_file_of(kind))
 
 
-def _is_dense(tensor: torch.Tensor) -> bool:
+def is_record(kind: type) -> bool:
+    """Whether all that its objects keep is in their attributes."""
+    return _is_model_class(kind) or kind.__module__ in _PLAIN_RECORDS
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)

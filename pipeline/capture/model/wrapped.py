@@ -6,7 +6,8 @@ import contextlib
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -21,11 +22,16 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder, enter_model, summary_of
 from ..evidence.probing import ModelRaised
 from ..loading import without_gpu
-from .added_inputs import AddedInputs
+from .added_inputs import AddedInputs, AddedState
 from .arguments import ArgumentError, Arguments, parameters_of
+from .fed_back import FedBack
+from .holders import Entries, name_of_attribute
 from .module_state import ModuleState
 from .output_names import OutputError, OutputPath, choose_outputs, dotted
 from .outputs import structure_of, tensors_of
+
+_STATE: OutputPath = ("<state>",)
+"""Stands for the place in the result of each output that was added for state."""
 
 
 def to_tensor(array: Array) -> torch.Tensor:
@@ -46,6 +52,11 @@ class OutputsChanged(Exception):
     """The model returns other tensors than it did at the first size."""
 
 
+class _WithState(NamedTuple):
+    result: Any
+    state: dict[str, torch.Tensor]
+
+
 class WrappedModel:
     def __init__(self, model: torch.nn.Module, config: Config) -> None:
         self.model, self.config, self.profile = model, config, config.profile
@@ -55,13 +66,17 @@ class WrappedModel:
         )
         self.outputs: dict[OutputPath, str] = {}
         self.structure: Structure = {}
-        self.state = ModuleState(model, config.model.method)
+        self.fed_back = FedBack()
+        self.left_out: Sequence[str] = ()
+        """The declared arguments that calls are not given for now."""
+        self.state = ModuleState(model, config.model.method, [Entries("", self.fed_back.values, name_of_attribute)])
         self.changed_by: dict[str, Feed | None] = {}
         """All that a call has written to, with the first input that did, until that is shown to be harmless."""
         self._has_fast_path = any(isinstance(module, torch.nn.TransformerEncoder) for module in model.modules())
         self._needs_gradients = False
         """Whether the model takes gradients, and leaves it to its caller to switch them on."""
-        self._all_paths: list[OutputPath] = []
+        self.returned: list[OutputPath] = []
+        """Where the result has tensors, whether the engine keeps them or not."""
         self._method_name = config.model.method
         method = getattr(model, self._method_name, None)
         if not callable(method):
@@ -70,7 +85,10 @@ class WrappedModel:
         self.definition = self._definition(method)
         self._arguments = self._bind(method)
         self._declared_count = len(self.profile.inputs)
+        self.optional_arguments = self._arguments.optional
         self.providers: list[AddedInputs] = []
+        self._carrier: AddedState | None = None
+        self._plain_config = config
 
     def add_inputs(self, provider: AddedInputs, dims: Mapping[str, Dim] | None = None) -> None:
         """From here on `config` and `profile` are the engine's, and each call takes the provider's inputs too."""
@@ -78,31 +96,51 @@ class WrappedModel:
         self.profile = self.config.profile
         self.providers.append(provider)
 
+    def carry(self, carrier: AddedState | None, forms: int = 1) -> None:
+        """Gives it inputs and outputs for state, in place of any that were added. Each form multiplies its paths."""
+        export = self._plain_config.export
+        export = export.model_copy(update={"max_variants": export.max_variants * forms})
+        self.config, self.profile = replace(self._plain_config, export=export), self._plain_config.profile
+        self.providers, self._carrier = [], carrier
+        self.outputs = {path: name for path, name in self.outputs.items() if path[:1] != _STATE}
+        if carrier:
+            self.add_inputs(carrier)
+            self.outputs |= {(*_STATE, name): name for name in carrier.pairs.values()}
+
+    def feed_back(self, paths: Mapping[str, OutputPath]) -> None:
+        """These parts of the result are then no outputs, and the next call names the others anew."""
+        self.fed_back.paths, self.outputs = dict(paths), {}
+
     def call_model(self, tensors: Sequence[torch.Tensor]) -> Any:
         """Takes a tensor for each input of `profile`."""
         added = iter(tensors[self._declared_count :])
         with contextlib.ExitStack() as stack:
             for provider in self.providers:
                 stack.enter_context(provider.given([next(added) for _ in provider.specs]))
-            return self._enter(tensors[: self._declared_count])
+            declared = tensors[: self._declared_count]
+            return _WithState(*self._carrier.call(self._enter, declared)) if self._carrier else self._enter(declared)
 
     def _enter(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._needs_gradients:
             tensors = [x.detach().requires_grad_() if x.is_floating_point() else x for x in tensors]
-        args, kwargs = self._arguments.bind(tensors)
+        args, kwargs = self._arguments.bind(tensors, self.left_out)
         entry = self.model if self._method_name == "forward" else getattr(self.model, self._method_name)
         with torch.enable_grad() if self._needs_gradients else contextlib.nullcontext():
-            return enter_model(entry, args, kwargs)
+            result = enter_model(entry, args, kwargs | self.fed_back.values)
+        self.fed_back.take_from(result)
+        return result
 
     def select(self, result: Any) -> list[torch.Tensor]:
         """The engine's outputs out of the model's result. A complex one gains a last axis of 2."""
-        tensors = tensors_of(result)
+        result, state = result if isinstance(result, _WithState) else (result, {})
+        tensors = {path: tensor for path, tensor in tensors_of(result).items() if not self.fed_back.covers(path)}
         if not self.outputs:
             self._name_outputs(result, list(tensors))
-        expected = list(self.outputs) if self.config.outputs else self._all_paths
+        expected = [path for path in self.outputs if path[:1] != _STATE] if self.config.outputs else self.returned
         if not tensors.keys() >= set(expected) or (not self.config.outputs and len(tensors) != len(expected)):
             now, before = (", ".join(dotted(p) or "one tensor" for p in paths) for paths in (tensors, expected))
             raise OutputsChanged(f"it returns ({now}) here, and ({before}) at other sizes or values")
+        tensors |= {(*_STATE, name): tensor for name, tensor in state.items()}
         chosen = [t.detach() if t.requires_grad else t for t in (tensors[path] for path in self.outputs)]
         return [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in chosen]
 
@@ -149,12 +187,22 @@ class WrappedModel:
         except OutputError as error:
             where = self.config.where("outputs") if paths else self.definition
             raise InputError(Diagnostic(str(error), where)) from None
-        self._all_paths, self.structure = paths, structure_of(result, self.outputs)
+        self.returned, self.structure = paths, structure_of(result, self.outputs, self.fed_back.paths.values())
 
     def _bind(self, method: Any) -> Arguments:
         parameters = parameters_of(method)
+        inputs, pairs = [spec.name for spec in self.profile.inputs], self.config.state
+        fed_back = [name for name in pairs if name not in inputs] if isinstance(pairs, dict) else []
+        for name in fed_back:
+            if not any(parameter.name in (name, "**") for parameter in parameters):
+                message = f"`state` feeds `{name}`, which is neither in `inputs` nor a parameter of {self._method_name}"
+                advice = "for state that the model keeps itself, write `state: auto`"
+                raise InputError(Diagnostic(message, self.config.where("state", name), help=advice))
+        defaults = {parameter.name: parameter.default for parameter in parameters}
         try:
-            return Arguments([spec.name for spec in self.profile.inputs], parameters, self.config.model.call)
+            return Arguments(
+                inputs, parameters, {name: defaults.get(name) for name in fed_back} | self.config.model.call
+            )
         except ArgumentError as error:
             signature = f"{type(self.model).__name__}.{self._method_name}({', '.join(p.name for p in parameters)})"
             raise InputError(

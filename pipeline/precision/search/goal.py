@@ -13,6 +13,7 @@ from ...checks.judge import OutputJudge, written
 from ...checks.metrics import sample_count
 from ...checks.parts import Part
 from ...checks.references import Reference
+from ...checks.sequence import with_own_state
 from ...checks.tolerances import METRIC_NAMES, shortfall
 from ...config import Config, user_code
 from ...errors import Diagnostic, InputError
@@ -82,9 +83,8 @@ class Goal:
         self, emulator: Emulator, references: Sequence[Reference], own: bool = False
     ) -> tuple[OutputJudge, float | None]:
         judge, values, weights = OutputJudge(self.criteria), [], []
-        for reference in references:
-            feed, want = reference.inputs(), reference.outputs()
-            got = emulator.run(feed)
+        for reference, feed, got in with_own_state(emulator.run, references):
+            want = reference.outputs()
             judge.add(reference.label, feed, got, want)
             if own:
                 values.append(self._own_metric(got, want))

@@ -1,0 +1,1 @@
+"""State that a model keeps between calls becomes pairs of engine inputs and outputs."""
