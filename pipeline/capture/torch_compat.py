@@ -76,6 +76,23 @@ def writes_to_an_argument(operator: Any) -> bool:
     return bool(operator._schema.is_mutable)
 
 
+def written_arguments(operator: Any, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+    arguments = operator._schema.arguments
+    given = dict(zip((argument.name for argument in arguments), args, strict=False)) | kwargs
+    return [given.get(each.name) for each in arguments if each.alias_info and each.alias_info.is_write]
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """The same for all the views of one memory, for as long as one of them lives."""
+    with without_function_modes():
+        return int(tensor.untyped_storage()._cdata)
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
 @contextmanager
 def unobserved() -> Iterator[None]:
     """Inside, no mode that is watching or altering the model's operators sees one."""
@@ -261,6 +278,18 @@ def unsimplified_expression_of(value: torch.SymInt | torch.SymBool) -> Any:
     return value.node._expr
 
 
+def arose_before(symbol: Any, other: Any) -> bool:
+    """Of two SymPy symbols, of which the second stands for a value. Those are numbered as they arise."""
+    own, others = (re.fullmatch(r"(?:u|zuf)(\d+)", each.name) for each in (symbol, other))
+    return own is None or (others is not None and int(own[1]) < int(others[1]))
+
+
+def evaluate_expression(values: dict[Any, Any], expression: Any) -> Any:
+    """A SymPy expression as a symbolic number, given one for each of its symbols."""
+    analysis = pkgutil.resolve_name("torch.utils._sympy.reference:PythonReferenceAnalysis")
+    return pkgutil.resolve_name("torch.utils._sympy.interp:sympy_interp")(analysis, values, expression)
+
+
 def symbolic_math(*names: str) -> dict[Any, str]:
     """The functions that stand in a program for these of `math`, each with its name."""
     return {getattr(torch, f"_sym_{name}"): name for name in names}
@@ -334,6 +363,7 @@ fake_mode_of = _function("torch._guards:detect_fake_mode")
 make_fx = _function("torch.fx.experimental.proxy_tensor:make_fx")
 _proxy_mode = _function("torch.fx.experimental.proxy_tensor:get_proxy_mode")
 _proxy_slot = _function("torch.fx.experimental.proxy_tensor:get_proxy_slot")
+_without_proxy_mode = _function("torch.fx.experimental.proxy_tensor:disable_proxy_modes_tracing")
 _without_fake_mode = _function("torch._subclasses.fake_tensor:unset_fake_temporarily")
 _without_dispatch_modes = _function("torch.utils._python_dispatch:_disable_current_modes")
 _with_settings = _function("torch.fx.experimental._config:patch")
@@ -347,6 +377,23 @@ def constant_of(traced: torch.Tensor) -> torch.Tensor | None:
 def set_constant(traced: Any, values: torch.Tensor) -> None:
     with _without_fake_mode(), _without_dispatch_modes():
         traced.constant = values.clone()
+
+
+def forget_constant(traced: Any) -> None:
+    if constant_of(traced) is not None:
+        traced.fake_mode.fake_tensor_converter.invalidate_constant_aliases(traced.constant)
+
+
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    """Inside, operators work out shapes as ever, and leave nothing in the graph."""
+    mode = fake_mode_of()
+    try:
+        with _without_proxy_mode(), mode.shape_env.ignore_fresh_unbacked_symbols():
+            yield
+    finally:
+        # Tensors remember the symbols for their values, which no node would then define.
+        mode.epoch += 1
 
 
 def set_item(traced: Any, value: int | torch.SymInt) -> None:

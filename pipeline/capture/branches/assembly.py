@@ -73,7 +73,7 @@ def _plain_node(expr: OnnxExpr, scope: Scope) -> ir.Node:
     inputs = operands[: len(operands) - len(captured)]
     outer = dict(zip(captured, operands[len(inputs) :], strict=True))
     attributes = [
-        ir.AttrGraph(a.name, _rebound(a.as_graph(), outer)) if a.type == ir.AttributeType.GRAPH else a
+        ir.AttrGraph(a.name, rebound(a.as_graph(), outer)) if a.type == ir.AttributeType.GRAPH else a
         for a in original.attributes.values()
     ]
     return ir.Node(
@@ -87,7 +87,7 @@ def _plain_node(expr: OnnxExpr, scope: Scope) -> ir.Node:
     )
 
 
-def _rebound(body: ir.Graph, outer: dict[ir.Value, Any]) -> ir.Graph:
+def rebound(body: ir.Graph, outer: dict[ir.Value, Any]) -> ir.Graph:
     copy = body.clone(allow_outer_scope_values=True)
     for node in copy.all_nodes():
         for index, value in enumerate(node.inputs):

@@ -106,23 +106,18 @@ class Regions:
         """A size that was read as a number needs a variant for each of its values."""
         for region in [region for region in self.all if not region.rejected]:
             guards = self.binding(region)
-            frozen = [guard for guard in guards if is_freezing(guard)]
+            frozen = [guard for guard in guards if guard.is_freezing]
             within = all_of(guard.condition for guard in guards if guard not in frozen)
             frozen_values = [guard.condition.args[0] for guard in frozen]
             is_general = any(
-                other is not region and not any(map(is_freezing, self.binding(other))) for other in self.all
+                other is not region and not any(guard.is_freezing for guard in self.binding(other)) for other in self.all
             )
             if frozen and not is_general and self._space.has_more_values(frozen_values, within, self._max_variants):
                 raise frozen_sizes(frozen, self._space, region.variant.example)
 
 
-def is_freezing(guard: Guard) -> bool:
-    condition = guard.condition
-    return guard.kind != "branch" and condition.op == "==" and condition.args[1].op == "constant"
-
-
 def _pins_a_dimension(guard: Guard) -> bool:
-    return is_freezing(guard) and guard.condition.args[0].op == "size"
+    return guard.is_freezing and guard.condition.args[0].op == "size"
 
 
 def not_one(name: str) -> Guard:

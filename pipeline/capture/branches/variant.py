@@ -16,6 +16,7 @@ from ..diagnose.source_lines import frames_of, is_model_file
 from ..evidence.budget import Footprint
 from ..sizes.formula import Formula, apply
 from ..tracing.guards import Guard, NotAFormula
+from ..tracing.handlers import raised_on_purpose
 from ..tracing.interception import Decision
 from ..tracing.trace import Trace, Tracer
 
@@ -106,7 +107,7 @@ def trace_variant(tracer: Tracer, example: Sizes, max_paths: int) -> Variant:
         trace = tracer.trace(example, sides)
         if trace.error is None:
             variant.traces.append(trace)
-        elif trace.decisions and _raised_on_purpose(trace.error, tracer):
+        elif trace.decisions and raised_on_purpose(trace.error, tracer.wrapped.sources):
             variant.raising.append(trace)
         else:
             variant.failed = trace
@@ -118,13 +119,6 @@ def trace_variant(tracer: Tracer, example: Sizes, max_paths: int) -> Variant:
     if not variant.traces:
         variant.failed = variant.raising.pop()
     return variant
-
-
-def _raised_on_purpose(error: BaseException, tracer: Tracer) -> bool:
-    frame, line = frames_of(error)[0]
-    where = tracer.wrapped.sources.line(frame.f_code.co_filename, line)
-    statement = where.text.startswith(("raise", "assert")) or ": raise " in where.text
-    return statement and (is_model_file(frame.f_code.co_filename) or torch_compat.is_assertion(frame))
 
 
 def _too_many_paths(variant: Variant, max_paths: int) -> ConversionError:

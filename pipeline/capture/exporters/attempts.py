@@ -28,6 +28,7 @@ from ..evidence.edge_probes import add_edge_probes
 from ..evidence.of_guards import coverage_warnings, guard_evidence, handler_warnings
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
 from ..evidence.probing import Probe, ProbeSet
+from ..loops.plan import FoundLoop, LoopPlan
 from ..lowering import Lowering
 from ..model.wrapped import WrappedModel
 from ..sizes.formula import any_of
@@ -91,22 +92,37 @@ class Exporters:
             raise ConversionError(*blockers, f"torch.export cannot be used ({summary_of(error)})") from error
 
     def _with_torch_export(self) -> Captured:
-        tracer = Tracer(self.wrapped, self.lowerings)
+        loops = LoopPlan(is_open=True)
         try:
-            return self._shadowing_as_needed(tracer)
+            return self._with_plan(loops)
+        except ConversionError as refusal:
+            if not loops.files:
+                raise
+            # A loop that takes few lengths, or few paths, can still have a variant for each.
+            self._branches_seen = False
+            try:
+                return self._with_plan(LoopPlan())
+            except ConversionError as unrolled:
+                raise type(unrolled)(*refusal.diagnostics) from refusal
+
+    def _with_plan(self, loops: LoopPlan) -> Captured:
+        tracer = Tracer(self.wrapped, self.lowerings, loops=loops)
+        try:
+            return self._restarting_as_needed(tracer)
         except ExporterFault as fault:
             # Shadowed built-ins either broke the model's code, or have yet to be tried on it.
-            other = Tracer(self.wrapped, self.lowerings, [] if tracer.shadowed else self._namespaces_at(fault), False)
+            shadowed = [] if tracer.shadowed else self._namespaces_at(fault)
+            other = Tracer(self.wrapped, self.lowerings, shadowed, may_shadow=False, loops=loops)
             if not (tracer.shadowed or other.shadowed):
                 raise
             try:
-                return self._covered(other)
+                return self._restarting_as_needed(other)
             except ExporterFault as later:
                 raise (later if other.shadowed and _got_past(fault, tracer, other) else fault) from None
 
-    def _shadowing_as_needed(self, tracer: Tracer) -> Captured:
+    def _restarting_as_needed(self, tracer: Tracer) -> Captured:
         while True:
-            with contextlib.suppress(NeedsSymbolicBuiltins):
+            with contextlib.suppress(NeedsSymbolicBuiltins, FoundLoop):
                 return self._covered(tracer)
 
     def _namespaces_at(self, fault: ConversionError) -> list[dict[str, object]]:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 import torch
 
 from .. import torch_compat
+from ..loops.graphs import nodes_in_loops
 from ..lowering import Unsupported
 from ..lowerings.onnx_script import emitter, op
 from ..sizes.emit import FormulaWriter, input_axes
@@ -92,12 +93,15 @@ def make_sizes_exact(program: Any, log: GuardLog, space: SizeSpace) -> None:
     placeholders = {node.name: node for node in graph.find_nodes(op="placeholder")}
     inputs = tuple(placeholders[name] for name in program.graph_signature.user_inputs)
     formulas: dict[torch.fx.Node, Formula | None] = {}
+    looped = nodes_in_loops(graph)
     for node in list(graph.nodes):
         if node.op != "call_function" or not isinstance(node.meta.get("val"), _NUMBERS):
             continue
         formula = formulas[node] = _formula_of(node, formulas, log)
         from_floats = not _is_float(node) and any(map(_is_float, node.args))
-        if from_floats and formula and formula.names <= input_axes(space.profile).keys():
+        # A size that is read off a tensor of one pass may be used after the loop.
+        from_a_pass = node in looped and node.target is torch.ops.aten.sym_size.int
+        if (from_floats or from_a_pass) and formula and formula.names <= input_axes(space.profile).keys():
             node.target, node.args = exact_size, inputs
             node.kwargs = {"formula": _exact(formula, space, node), "space": space}
         elif node.target is operator.floordiv and not _is_float(node) and not all(map(_is_natural, node.args)):

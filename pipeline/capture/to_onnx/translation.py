@@ -20,6 +20,8 @@ from ...graph import provenance
 from .. import torch_compat
 from ..diagnose.refusals import ExporterFault
 from ..diagnose.source_lines import SourceFinder, causes_of, summary_of
+from ..loops import markers
+from ..loops.graphs import make_loops, skip_copies
 from ..lowering import Lowering, Unsupported
 from ..lowerings.custom_operators import is_custom
 from ..sizes.space import SizeSpace
@@ -51,6 +53,7 @@ class Translator:
             raise ExporterFault(self._failure(error, next(nodes, None))) from error
         passes.InlinePass()(model)
         passes.RemoveUnusedNodesPass()(model)
+        make_loops(model)
         model.graph.metadata_props.clear()
         model.opset_imports[""] = self._opset
         return model
@@ -70,6 +73,7 @@ class Translator:
         self.narrowed += self._lines_of(_narrowing(program)) - own_casts
         torch_compat.insert_type_promotions(program.graph_module)
         torch_compat.remove_assertions(program.graph_module)
+        skip_copies(program.graph)
         return program
 
     def _lines_of(self, nodes: Iterable[torch.fx.Node]) -> Counter[SourceLine | None]:
@@ -128,7 +132,8 @@ def _holds(node: torch.fx.Node, dtype: torch.dtype) -> bool:
 def _tables(lowerings: tuple[Lowering, ...], opset: int, _libraries: tuple[bool, ...]) -> tuple[Any, dict[Any, Any]]:
     """PyTorch registers torchvision's operators, and those of quantisation, only once they have been imported."""
     registry = torch_compat.onnx_registry(opset)
-    for translations in (size_arithmetic.translations(), *(lowering.translations for lowering in reversed(lowerings))):
+    own = size_arithmetic.translations() | markers.TRANSLATIONS
+    for translations in (own, *(lowering.translations for lowering in reversed(lowerings))):
         for target, function in translations.items():
             registry.register_op(target, function)
     return registry, torch_compat.onnx_decompositions(registry)

@@ -34,6 +34,10 @@ class Guard:
     namespace: Namespace | None = field(default=None, compare=False, repr=False)
     """The globals of the code that caused it."""
 
+    @property
+    def is_freezing(self) -> bool:
+        return self.kind != "branch" and self.condition.op == "==" and self.condition.args[1].op == "constant"
+
 
 class NotAFormula(Exception):
     """The expression depends on a tensor's values, or uses a function that formulas lack."""
@@ -42,8 +46,8 @@ class NotAFormula(Exception):
 class GuardLog:
     """Collects guards as they arise, with the model's line, from tracing through to the translation to ONNX."""
 
-    def __init__(self, profile: Profile, here: Callable[[], SourceLine | None]) -> None:
-        self._profile, self._here = profile, here
+    def __init__(self, profile: Profile, here: Callable[[], SourceLine | None], on_guard: Callable[[Guard], None]) -> None:
+        self._profile, self._here, self._on_guard = profile, here, on_guard
         self.operator_depth = 0
         """How many torch calls are running. At zero, it is the model's own Python."""
         self._sizes: dict[sympy.Symbol, Formula] = {}
@@ -147,3 +151,4 @@ class GuardLog:
             kind = "value" if any(map(torch_compat.reads_size_as_number, stack)) else "branch"
         namespace = next((f.f_globals for f in stack if is_model_file(f.f_code.co_filename)), None)
         self._seen.append(Guard(condition, kind, self._here(), namespace))
+        self._on_guard(self._seen[-1])

@@ -11,7 +11,7 @@ import torch
 
 from ...errors import Diagnostic, SourceLine
 from .. import torch_compat
-from ..diagnose.source_lines import SourceFinder, is_model_file, model_stack, summary_of
+from ..diagnose.source_lines import SourceFinder, frames_of, is_model_file, model_stack, summary_of
 from ..diagnose.source_reading import handler_line
 from ..lowering import Unsupported
 
@@ -82,6 +82,13 @@ class Handlers:
     def _handler(self, frame: FrameType, line: int, kinds: tuple[type[BaseException], ...]) -> SourceLine | None:
         found = handler_line(frame, line, kinds) if is_model_file(frame.f_code.co_filename) else None
         return self._sources.line(frame.f_code.co_filename, found) if found else None
+
+
+def raised_on_purpose(error: BaseException, sources: SourceFinder) -> bool:
+    frame, line = frames_of(error)[0]
+    where = sources.line(frame.f_code.co_filename, line)
+    statement = where.text.startswith(("raise", "assert")) or ": raise " in where.text
+    return statement and (is_model_file(frame.f_code.co_filename) or torch_compat.is_assertion(frame))
 
 
 def _name_of(function: Any) -> str:

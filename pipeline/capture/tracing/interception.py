@@ -18,6 +18,7 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder, is_model_file
 from ..diagnose.source_reading import is_message, numbers_in
 from ..experts import Routing
+from ..loops.runtime import Loops
 from ..lowering import Lowering, Unsupported
 from .guards import GuardLog
 from .handlers import Handlers
@@ -52,10 +53,11 @@ class Interception(TorchFunctionMode):
         sources: SourceFinder,
         log: GuardLog,
         routing: Routing,
+        loops: Loops,
     ) -> None:
         super().__init__()
         self._lowerings, self._sides, self._sources = lowerings, sides, sources
-        self._log, self._routing = log, routing
+        self._log, self._routing, self._loops = log, routing, loops
         self._decided: dict[Any, bool] = {}
         self._by_function: dict[Any, list[Lowering]] = {}
         for lowering in lowerings:
@@ -87,6 +89,7 @@ class Interception(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return func(*args, **kwargs)
+        self._loops.finder.stop_if_found()
         if (answer := self._routing.read(func, args)) is not NotImplemented:
             return answer
         if (known := self._integers.read(func, args)) is not NotImplemented:
@@ -111,6 +114,8 @@ class Interception(TorchFunctionMode):
             self._log.operator_depth -= 1
 
     def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
+        if self._log.operator_depth == 1 and (result := self._loops.call(func, args, kwargs)) is not NotImplemented:
+            return result
         for lowering in self._by_function.get(func, ()):
             if (result := self._lower(lowering, func, args, kwargs)) is not NotImplemented:
                 self.used.add(lowering.name)
@@ -162,6 +167,8 @@ class Interception(TorchFunctionMode):
             except RuntimeError as error:
                 if not torch_compat.is_undecided_condition(error):
                     raise
+                if self._loops.in_a_pass:
+                    return self._loops.decide(condition)
                 expression = torch_compat.expression_of(condition)
                 if expression not in self._decided:
                     self._decided[expression] = self._decide(torch.scalar_tensor(condition, dtype=torch.bool))
@@ -170,8 +177,11 @@ class Interception(TorchFunctionMode):
         return truth
 
     def _decide(self, condition: torch.Tensor) -> bool:
+        if self._loops.in_a_pass:
+            return self._loops.decide(condition)
         if (busy := self._routing.busy_side(condition)) is not None:
             return busy
+        self._loops.finder.note_decision()
         source, index = self._sources.here(), len(self.decisions)
         if index >= MAX_DECISIONS:
             raise Unsupported(

@@ -47,7 +47,7 @@ class _NumberType(type):
         return getattr(cls.builtin, name)
 
 
-def _length(value: Any) -> Any:
+def length(value: Any) -> Any:
     return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
 
 
@@ -64,7 +64,7 @@ def _symbolic(name: str) -> Callable[..., Any]:
 _BUILTINS = {
     "int": _NumberType("int", (), {"builtin": int, "symbol": torch.SymInt, "convert": torch.sym_int}),
     "float": _NumberType("float", (), {"builtin": float, "symbol": torch.SymFloat, "convert": torch.sym_float}),
-    "len": _length,
+    "len": length,
 }
 _MATH = {name: _symbolic(name) for name in MATH if hasattr(math, name)}
 

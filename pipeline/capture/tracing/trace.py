@@ -17,9 +17,12 @@ from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
 from ..experts import Routing, RoutingPlan
 from ..loading import without_gpu
+from ..loops.plan import LoopFinder, LoopPlan
+from ..loops.runtime import Loops
 from ..lowering import Lowering
 from ..lowerings.sparse import hiding_sparse_tensors
 from ..model.wrapped import WrappedModel
+from ..sizes.space import SizeSpace
 from .guards import GuardLog
 from .interception import Decision, Interception
 from .obstacles import Obstacles
@@ -50,15 +53,18 @@ class Tracer:
     lines: set[tuple[str, int]] = field(default_factory=set)
     """Those of the model at which a trace has recorded an operator."""
     routing: RoutingPlan = field(default_factory=RoutingPlan)
+    loops: LoopPlan = field(default_factory=LoopPlan)
 
     def shadows(self, namespace: Namespace) -> bool:
         return any(namespace is shadowed for shadowed in self.shadowed)
 
     def trace(self, sizes: Sizes, sides: Sequence[bool] = ()) -> Trace:
         wrapped, profile = self.wrapped, self.wrapped.profile
-        log = GuardLog(profile, functools.partial(current_source, wrapped.sources))
+        finder = LoopFinder(self.loops, SizeSpace(profile), wrapped.config.export.max_variants)
+        log = GuardLog(profile, functools.partial(current_source, wrapped.sources), finder.note_guard)
+        loops = Loops(finder, log, wrapped.sources)
         routing = Routing(self.routing, wrapped.sources, may_replan=not sides)
-        interception = Interception(self.lowerings, sides, wrapped.sources, log, routing)
+        interception = Interception(self.lowerings, sides, wrapped.sources, log, routing, loops)
         trace = Trace(log, interception.decisions, interception.used, obstacles=interception.obstacles)
 
         scalars = {name: buffer for name, buffer in wrapped.model.named_buffers() if buffer.numel() == 1}
@@ -69,6 +75,7 @@ class Tracer:
             with (
                 without_gpu(),
                 symbolic_builtins(self.shadowed),
+                loops.installed(tensors),
                 interception.installed(),
                 routing.watching_lists(tensors[0]),
             ):
@@ -97,9 +104,11 @@ class Tracer:
             raise
         except (Exception, SystemExit) as error:
             trace.error = error
+            finder.note_error(error)
         finally:
             wrapped.state.restore()
-        trace.handlers = [*interception.handlers.warnings(), *routing.warnings()]
+        finder.stop_if_found()
+        trace.handlers = [*interception.handlers.warnings(), *routing.warnings(), *loops.warnings()]
         return self.trace(sizes, sides) if routing.replanned else trace
 
 
