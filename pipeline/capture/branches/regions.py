@@ -110,7 +110,8 @@ class Regions:
             within = all_of(guard.condition for guard in guards if guard not in frozen)
             frozen_values = [guard.condition.args[0] for guard in frozen]
             is_general = any(
-                other is not region and not any(guard.is_freezing for guard in self.binding(other)) for other in self.all
+                other is not region and not any(guard.is_freezing for guard in self.binding(other))
+                for other in self.all
             )
             if frozen and not is_general and self._space.has_more_values(frozen_values, within, self._max_variants):
                 raise frozen_sizes(frozen, self._space, region.variant.example)

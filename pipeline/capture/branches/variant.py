@@ -11,8 +11,6 @@ import torch
 from ...config.profile import Sizes, describe
 from ...errors import ConversionError, Diagnostic
 from ...progress import note
-from .. import torch_compat
-from ..diagnose.source_lines import frames_of, is_model_file
 from ..evidence.budget import Footprint
 from ..sizes.formula import Formula, apply
 from ..tracing.guards import Guard, NotAFormula

@@ -89,7 +89,9 @@ class Leaf:
             return True
         is_plain = isinstance(value, (str, torch.dtype, torch.device)) or _kind_of(value)
         same_kind = _kind_of(value) is _kind_of(self.first) and not isinstance(self.first, Tensor)
-        return bool(is_plain and same_kind and torch_compat.expression_of(value) == torch_compat.expression_of(self.first))
+        return bool(
+            is_plain and same_kind and torch_compat.expression_of(value) == torch_compat.expression_of(self.first)
+        )
 
     def _require_alike(self, value: Any) -> None:
         if isinstance(value, Tensor) and isinstance(self.first, Tensor):
@@ -148,7 +150,9 @@ def blank_like(value: Any, turn: torch.SymInt) -> Any:
 
     def blank(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
-            return torch.zeros(leaf.shape, dtype=leaf.dtype) if all(is_steady(size, turn) for size in leaf.shape) else None
+            return (
+                torch.zeros(leaf.shape, dtype=leaf.dtype) if all(is_steady(size, turn) for size in leaf.shape) else None
+            )
         kind = _kind_of(leaf)
         return kind[0]() if kind and torch_compat.depends_on_values(leaf) else leaf
 

@@ -30,7 +30,11 @@ def skip_copies(graph: Any) -> None:
     for node in graph.find_nodes(op="call_function", target=torch.ops.aten.copy.default):
         old, new = node.args[:2]
         is_carried = getattr(new, "target", None) in (loop_carried.overload, loop_last.overload)
-        if is_carried and str(old.meta["val"].shape) == str(new.meta["val"].shape) and old.meta["val"].dtype == new.meta["val"].dtype:
+        if (
+            is_carried
+            and str(old.meta["val"].shape) == str(new.meta["val"].shape)
+            and old.meta["val"].dtype == new.meta["val"].dtype
+        ):
             node.replace_all_uses_with(new)
             graph.erase_node(node)
 
@@ -78,7 +82,9 @@ def _cut_out(graph: ir.Graph, end: ir.Node) -> None:
 
     inputs = [_like(turn), ir.val("running", ir.DataType.BOOL, []), *map(_like, carried)]
     copies = dict(zip([turn, *carried], [inputs[0], *inputs[2:]], strict=True))
-    nodes = [_copy(node, copies) for node in graph if not needed.isdisjoint(node.outputs) and node.outputs[0] not in copies]
+    nodes = [
+        _copy(node, copies) for node in graph if not needed.isdisjoint(node.outputs) and node.outputs[0] not in copies
+    ]
     results = []
     for value in (goes_on, *(following[each] for each in carried), *rows):
         results.append(ir.node("Identity", [copies.get(value, value)], outputs=[_like(value)]))
@@ -128,7 +134,13 @@ def _copy(node: ir.Node, copies: dict[ir.Value, ir.Value]) -> ir.Node:
     outputs = list(map(_like, node.outputs))
     copies.update(zip(node.outputs, outputs, strict=True))
     return ir.Node(
-        node.domain, node.op_type, inputs, attributes, outputs=outputs, name=node.name, metadata_props=dict(node.metadata_props)
+        node.domain,
+        node.op_type,
+        inputs,
+        attributes,
+        outputs=outputs,
+        name=node.name,
+        metadata_props=dict(node.metadata_props),
     )
 
 

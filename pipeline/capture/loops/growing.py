@@ -48,7 +48,9 @@ class Growing:
             )
         if not all(len(block) == len(blocks[0]) and all(map(self._turns.alike, block, blocks[0])) for block in blocks):
             raise LoopObstacle(f"the branches add different items to `{self._name}`", "add the same on each")
-        counts = {expression(DynamicList(parts).length) for path, parts in zip(paths, added, strict=True) if path.goes_on}
+        counts = {
+            expression(DynamicList(parts).length) for path, parts in zip(paths, added, strict=True) if path.goes_on
+        }
         if self._reads_length and (len(counts) != 1 or not self._turns.follows_sizes(next(iter(counts)))):
             raise reads_earlier_items()
         changed, self._changed = self._changed, False
@@ -115,7 +117,10 @@ class Growing:
         if end != (0 if self._at_front else -1) or not self._first:
             raise reads_earlier_items()
         if self._latest is None:
-            self._latest, self._changed = Carried(f"{self._name}[{end}]", DynamicList(self._first)[end], self._turns), True
+            self._latest, self._changed = (
+                Carried(f"{self._name}[{end}]", DynamicList(self._first)[end], self._turns),
+                True,
+            )
         if self._latest not in path.given:
             path.given[self._latest] = self._latest.enter(path)
         return path.given[self._latest]

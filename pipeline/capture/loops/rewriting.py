@@ -94,7 +94,9 @@ class _Rewriter(ast.NodeTransformer):
         iterable: ast.expr = ast.Constant(None)
         if isinstance(node, ast.For):
             iterable, node.iter = node.iter, ast.copy_location(_load(names["items"]), node.iter)
-        declarations = [f"{word} {', '.join(sorted(group))}" for word, group in (("nonlocal", own), ("global", shared)) if group]
+        declarations = [
+            f"{word} {', '.join(sorted(group))}" for word, group in (("nonlocal", own), ("global", shared)) if group
+        ]
         text = _STATEMENT.format(
             **names,
             nonlocals="; ".join(declarations),

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
-import torch
 
 from ...errors import SourceLine
 from .. import torch_compat

@@ -77,7 +77,9 @@ class Loops:
 
     def items(self, iterable: Any, line: int) -> Any:
         count = length_of(iterable)
-        follows_sizes = count is not None and (isinstance(iterable, (Run, DynamicList)) or self._turns.follows_sizes(count))
+        follows_sizes = count is not None and (
+            isinstance(iterable, (Run, DynamicList)) or self._turns.follows_sizes(count)
+        )
         run = as_run(iterable) if follows_sizes or self._ends_on_values(line) else None
         return iterable if run is None else _Taken(run.count, run.at)
 
@@ -87,7 +89,9 @@ class Loops:
     def takes(self, items: Any) -> bool:
         return isinstance(items, _Taken)
 
-    def run(self, items: Run, body: Any, temporaries: Collection[str] = (), read_later: Collection[str] = ()) -> Integer:
+    def run(
+        self, items: Run, body: Any, temporaries: Collection[str] = (), read_later: Collection[str] = ()
+    ) -> Integer:
         try:
             return Loop(self._context, items, body, temporaries, read_later).trace()
         except LoopObstacle as obstacle:

@@ -124,7 +124,9 @@ class DynamicList(list[Any]):
 
     def _sliced(self, key: slice) -> Any:
         if key == slice(None, None, -1):
-            flipped = (Rows(part.mapped(lambda x: x.flip(0))) if _is_many(part) else part for part in _whole(self.parts))
+            flipped = (
+                Rows(part.mapped(lambda x: x.flip(0))) if _is_many(part) else part for part in _whole(self.parts)
+            )
             return DynamicList(reversed(list(flipped)))
         if isinstance(key.step, INTEGERS) and key.step < 0:
             return list(self)[key]

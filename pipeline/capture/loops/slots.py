@@ -96,7 +96,9 @@ class Snapshot:
                 continue
             if isinstance(holder, list) and len(now) > len(before):
                 grown[identity] = name
-            elif isinstance(holder, (set, deque, np.ndarray, DynamicList)) or (isinstance(holder, list) and len(now) < len(before)):
+            elif isinstance(holder, (set, deque, np.ndarray, DynamicList)) or (
+                isinstance(holder, list) and len(now) < len(before)
+            ):
                 raise LoopObstacle(f"each pass changes the {type(holder).__name__} `{name}`", ONLY_TENSORS)
             else:
                 for key in dict.fromkeys([*before, *now]):

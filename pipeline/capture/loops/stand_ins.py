@@ -30,7 +30,9 @@ def length_of(items: Any) -> Integer | None:
     """The length, if it is a symbol."""
     if isinstance(items, DynamicList):
         return items.length
-    length = items.count if isinstance(items, Run) else items.shape[0] if isinstance(items, Tensor) and items.dim() else None
+    length = (
+        items.count if isinstance(items, Run) else items.shape[0] if isinstance(items, Tensor) and items.dim() else None
+    )
     return length if isinstance(length, torch.SymInt) else None
 
 
@@ -55,7 +57,9 @@ def _zip(turns: Turns, *iterables: Any, strict: bool = False) -> Any:
     runs = [run for run in map(as_run, iterables) if run is not None]
     if len(runs) < len(iterables) or (strict and any(run.count != runs[0].count for run in runs)):
         return NotImplemented
-    count = functools.reduce(lambda a, b: a if turns.never_negative(b - a) else torch.sym_min(a, b), [r.count for r in runs])
+    count = functools.reduce(
+        lambda a, b: a if turns.never_negative(b - a) else torch.sym_min(a, b), [r.count for r in runs]
+    )
     return Run(count, lambda index: tuple(run.at(index) for run in runs))
 
 

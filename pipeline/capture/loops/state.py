@@ -129,7 +129,9 @@ class State:
                     self._memory.append(tensor)
             put_off = [storage_of(write.tensor) for write in path.row_writes]
             is_plain = len(paths) == 1 and path.goes_on
-            self._written_at_once |= {s for s in put_off if not is_plain or s in path.writes.used or put_off.count(s) > 1}
+            self._written_at_once |= {
+                s for s in put_off if not is_plain or s in path.writes.used or put_off.count(s) > 1
+            }
         return len(self._memory) + len(self._written_at_once) > known
 
     def _require_no_sharing(self, path: Path) -> None:
@@ -140,7 +142,9 @@ class State:
         written = {storage_of(tensor) for tensor in (*path.writes.written, *(w.tensor for w in path.row_writes))}
         is_shared = not (written - given).isdisjoint(kept)
         if written & given:
-            is_shared |= self._is_first_pass or len(set(kept)) < len(kept) or not set(kept) <= given | path.writes.made.keys()
+            is_shared |= (
+                self._is_first_pass or len(set(kept)) < len(kept) or not set(kept) <= given | path.writes.made.keys()
+            )
         firsts = [leaf.first for leaf in path.given if isinstance(leaf, Leaf) and isinstance(leaf.first, Tensor)]
         if is_shared or not written.isdisjoint(map(storage_of, firsts)):
             raise LoopObstacle(

@@ -95,7 +95,9 @@ class StateFinder:
         streams = [first, second, recorder.extreme(first.sizes)]
         for sizes in (self._profile.corner("min"), usual):
             if all(sizes != stream.sizes for stream in streams):
-                streams.append(recorder.record(recorder.ordinary(sizes), None if first.changes_shape else _SHORT_STREAM))
+                streams.append(
+                    recorder.record(recorder.ordinary(sizes), None if first.changes_shape else _SHORT_STREAM)
+                )
         return streams
 
     def _snapshots(self) -> Iterator[Snapshot]:

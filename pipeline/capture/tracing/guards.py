@@ -46,7 +46,9 @@ class NotAFormula(Exception):
 class GuardLog:
     """Collects guards as they arise, with the model's line, from tracing through to the translation to ONNX."""
 
-    def __init__(self, profile: Profile, here: Callable[[], SourceLine | None], on_guard: Callable[[Guard], None]) -> None:
+    def __init__(
+        self, profile: Profile, here: Callable[[], SourceLine | None], on_guard: Callable[[Guard], None]
+    ) -> None:
         self._profile, self._here, self._on_guard = profile, here, on_guard
         self.operator_depth = 0
         """How many torch calls are running. At zero, it is the model's own Python."""

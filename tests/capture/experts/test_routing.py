@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
-from support.convert import convert, exported
 from torch import nn
 from torch.nn import functional
 
 from pth2trt.pipeline.errors import ConversionError
+from support.convert import convert, exported
 
 EXPERTS = 5
 INPUTS, DIMS = {"x": ["tokens", 8]}, {"tokens": (1, 6, 24)}
