@@ -35,8 +35,7 @@ def skip_copies(graph: Any) -> None:
             and str(old.meta["val"].shape) == str(new.meta["val"].shape)
             and old.meta["val"].dtype == new.meta["val"].dtype
         ):
-            node.replace_all_uses_with(new)
-            graph.erase_node(node)
+            node.target, node.args, node.kwargs = torch.ops.aten.clone.default, (new,), {}
 
 
 def make_loops(model: ir.Model) -> None:
@@ -47,12 +46,22 @@ def make_loops(model: ir.Model) -> None:
     # An inner loop ends before the one around it.
     for end in _markers(graph, "End"):
         _cut_out(graph, end)
-    passes.RemoveUnusedNodesPass()(model)
+    _remove_unused(graph)
     if left := [node for node in graph.all_nodes() if node.domain == DOMAIN]:
         message = "a tensor from one pass of this loop is kept where the trace cannot follow it, and is used later"
         advice = "keep it in a variable, a list or an attribute of the module"
         raise ConversionError(Diagnostic(message, source_of(left[0]), help=advice))
     model.opset_imports.pop(DOMAIN, None)
+
+
+def _remove_unused(graph: ir.Graph) -> None:
+    """onnx_ir's pass keeps what the body of a removed Loop has read."""
+    for node in reversed(graph):
+        if not any(value.uses() or value.is_graph_output() for value in node.outputs):
+            for attribute in node.attributes.values():
+                for inner in attribute.as_graph().all_nodes() if attribute.type == ir.AttributeType.GRAPH else ():
+                    inner.resize_inputs(0)
+            graph.remove(node, safe=True)
 
 
 def _markers(nodes: Iterable[ir.Node], kind: str) -> list[ir.Node]:
@@ -63,9 +72,11 @@ def _share_between_paths(model: ir.Model) -> None:
     """Each path through a pass was traced from its start, so that they have much in common."""
     passes.CommonSubexpressionEliminationPass()(model)
     for node in model.graph:
-        if node.op_type == "Where" and node.inputs[1] is node.inputs[2] and not node.outputs[0].is_graph_output():
-            if node.inputs[1] and node.inputs[1].shape == node.outputs[0].shape:
-                node.outputs[0].replace_all_uses_with(node.inputs[1])
+        if node.op_type != "Where" or node.outputs[0].is_graph_output():
+            continue
+        _, then, other = _inputs(node)
+        if then is other and then.shape == node.outputs[0].shape:
+            node.outputs[0].replace_all_uses_with(then)
 
 
 def _cut_out(graph: ir.Graph, end: ir.Node) -> None:
@@ -93,7 +104,7 @@ def _cut_out(graph: ir.Graph, end: ir.Node) -> None:
 
     count, firsts = _made_from(turn)[0], [_made_from(value)[1] for value in carried]
     outputs = [*map(_like, carried), *(_like(node.outputs[0]) for node in stacks)]
-    operands = [count, running.outputs[0] if end.inputs[1] else None, *firsts]
+    operands = [count, running.outputs[0] if end.inputs[1] or not firsts else None, *firsts]
     loop = ir.node("Loop", operands, {"body": body}, outputs=outputs, metadata_props=dict(end.metadata_props))
     graph.insert_before(end, [running, loop])
     replacements = [*(outputs[carried.index(_inputs(node)[1])] for node in lasts), *outputs[len(carried) :]]

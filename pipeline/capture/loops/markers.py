@@ -11,8 +11,8 @@ import onnxscript.evaluator
 import torch
 from torch import Tensor
 
-from ..lowerings.custom_operators import custom_operator, translations
-from ..lowerings.onnx_script import Value, new_value
+from ..lowerings.custom_operators import custom_operator, of_given_shape, translations
+from ..lowerings.onnx_script import Size, Value, new_value, op
 from .turns import Integer
 
 DOMAIN = "pth2trt.loops"
@@ -45,9 +45,15 @@ def loop_last(end: Value, carried: Value) -> Value:
     return _marker("Last", end, carried)
 
 
-@custom_operator("(Tensor end, Tensor row, SymInt count) -> Tensor", lambda _, row, n: row.new_empty((n, *row.shape)))
-def loop_rows(end: Value, row: Value, count: Any) -> Value:
-    return _marker("Rows", end, row)
+@custom_operator("(Tensor row, SymInt[] shape, Tensor end) -> Tensor", of_given_shape)
+def loop_rows(row: Value, shape: list[Size], end: Value) -> Value:
+    """After no pass at all, ONNX Runtime gives each dynamic size of a row as 0."""
+    rows = _marker("Rows", end, row)
+    rows.type = row.type
+    if all(isinstance(size, int) for size in shape[1:]):
+        return rows
+    sizes = [op.Constant(value_ints=[size]) if isinstance(size, int) else op.Unsqueeze(size, [0]) for size in shape[1:]]
+    return op.Reshape(rows, op.Concat(op.Shape(rows, end=1), *sizes, axis=0), allowzero=1)
 
 
 TRANSLATIONS = translations(loop_turn, loop_carried, loop_end, loop_last, loop_rows)
@@ -80,4 +86,4 @@ class Markers:
 
     def rows(self, row: Tensor) -> Tensor:
         """One for each pass that is allowed. After an early exit, the caller cuts them to those that were made."""
-        return loop_rows(self._end, row, self._count)  # type: ignore[no-any-return]
+        return loop_rows(row, [self._count, *row.shape], self._end)  # type: ignore[no-any-return]

@@ -161,6 +161,9 @@ class Loops:
         if not windows:
             if value and self._puts_off(tensor, key, *value):
                 return None
+            if value and any(isinstance(entry, torch.SymInt) for entry in key):
+                # torch.export can read at such an index, but not assign to it.
+                return write_windows(tensor[tuple(key)], [], *value)
             if self._context.last_passes:
                 return function(tensor, cut_at_the_end(tensor, key, self._turns), *value)
             return NotImplemented

@@ -94,6 +94,12 @@ def runs_every_trip(loop: Node) -> bool:
     return (condition is None or condition.ints == (1,)) and (goes_on.ints == (1,) or goes_on is body.inputs[1])
 
 
+def may_have_no_rows(x: Value) -> bool:
+    """Whether a Loop stacks it and may make no pass. ONNX Runtime then loses the dynamic sizes of a row."""
+    loop = x.made_by("Loop")
+    return bool(loop and x in loop.outputs[len(loop.inputs) - 2 :] and loop.body.region.bounds(x.shape[0])[0] < 1)
+
+
 def _trip_count(node: Node, region: Prover) -> Size:
     trips = node.input(0)
     if trips is None or not trips.sizes:

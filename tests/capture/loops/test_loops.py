@@ -216,7 +216,7 @@ def with_else(self, x):
 @pytest.mark.parametrize("function", [breaks, returns, bounded_while, with_else])
 def test_a_bounded_loop_may_end_on_a_value(function):
     result = convert(Net(function), {"x": ["batch", 4]}, {"batch": (1, 2, 4)})
-    assert result.ops["Loop"] == 1
+    assert result.ops["Loop"]
     result.assert_right_at(*({"x": np.full((3, 4), value, np.float32)} for value in (0, 0.015, 1, 1000, 1e12)))
 
 

@@ -166,7 +166,7 @@ def _gather(passes: Passes, node: Node) -> Value:
         rows = _moved(op, passes.rows(x), axis + 1, 1, 1)
         taken = op.GatherND(rows, op.Unsqueeze(op.cast(passes.rows(indices), "int64"), [-1]), batch_dims=1)
         return _moved(op, taken, 1, indices.rank, axis + 1)
-    if indices is passes.turn and op.equal(passes.count, x.shape[axis]):
+    if not indices.rank and indices.sizes == passes.turn.sizes and op.equal(passes.count, x.shape[axis]):
         return _moved(op, passes.shared(x), axis, 1, 0)
     return _moved(op, op.Gather(passes.shared(x), passes.rows(indices), axis=axis), axis, 1, 0)
 

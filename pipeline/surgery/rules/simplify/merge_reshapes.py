@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from ....graph.shapes.control import may_have_no_rows
 from ...rule import Builder, Node, Replacement, rule
 from ..blocks import RESHAPING
 
@@ -17,6 +18,8 @@ def merge_reshapes(node: Node, op: Builder) -> Replacement:
         if not (inner := source.made_by(*RESHAPING)) or inner.marks:
             break
         source = inner.inputs[0]
+        if may_have_no_rows(source):
+            break
         if source.facts.shape is not None and op.same_shape(source.shape, result.shape):
             return source
     if source is node.inputs[0] or node.op != "Reshape":

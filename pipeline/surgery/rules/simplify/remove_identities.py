@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from ....graph.shapes.control import may_have_no_rows
 from ....graph.shapes.layout import pad_amounts, permutation, slice_runs
 from ...rule import Builder, Node, Replacement, Value, rule
 
@@ -48,7 +49,7 @@ def _kept(node: Node) -> Value | None:
         return x if _is_neutral(node.inputs[1], node.op) else None
     if node.op == "Where":
         return None if x.fill is None else node.inputs[1 if x.fill else 2]
-    unchanged = node.op in _SAME_IF_SHAPE_IS
+    unchanged = node.op in _SAME_IF_SHAPE_IS and not (node.op == "Reshape" and may_have_no_rows(x))
     if node.op == "Slice":
         unchanged = all(run.step > 0 for run in slice_runs(node).values())
     elif node.op == "Pad":
