@@ -96,10 +96,7 @@ class Regions:
         return min([*examples[middle:], *examples[:middle]], key=badness)
 
     def _keep_sizes_symbolic(self, region: Region) -> None:
-        frozen = [guard for guard in self.violated(region) if guard.kind == "value" and guard.namespace is not None]
-        fresh = {id(g.namespace): g.namespace for g in frozen if g.namespace and not self._tracer.shadows(g.namespace)}
-        if fresh and self._tracer.may_shadow:
-            self._tracer.shadowed += fresh.values()
+        if self._tracer.shadow(self.violated(region)):
             raise NeedsSymbolicBuiltins
 
     def _refuse_frozen_sizes(self) -> None:

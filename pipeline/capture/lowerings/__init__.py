@@ -2,6 +2,7 @@
 
 from . import numeric, selection, sizes, vision
 from .attention import ATTENTION
+from .eager_habits import TENSOR_DATA, UNCHECKED_DISTRIBUTIONS
 from .flex_attention import FLEX_ATTENTION
 from .gradients import GRADIENTS
 from .grouped_product import GROUPED_PRODUCT
@@ -17,6 +18,8 @@ LOWERINGS = (
     SPARSE_TENSORS,
     QUANTIZED_RANGES,
     SQUEEZE,
+    TENSOR_DATA,
+    UNCHECKED_DISTRIBUTIONS,
     PADDED_ENCODER,
     ATTENTION,
     FLEX_ATTENTION,

@@ -96,6 +96,8 @@ def _trace_paths(tracer: Tracer, sizes: Sizes, recorder: _Recorder, found: dict[
     pending = [list[bool]()]
     for sides in pending:
         trace = tracer.trace(sizes, sides)
+        if tracer.shadow(trace.log.guards()):
+            trace = tracer.trace(sizes, sides)
         for site, shapes in recorder.last_call.items():
             found[site].traced.append([tuple(_formula(trace.log, size) for size in shape) for shape in shapes])
         taken = [decision.side for decision in trace.decisions]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +23,7 @@ from ..lowering import Lowering
 from ..lowerings.sparse import hiding_sparse_tensors
 from ..model.wrapped import WrappedModel
 from ..sizes.space import SizeSpace
-from .guards import GuardLog
+from .guards import Guard, GuardLog
 from .interception import Decision, Interception
 from .obstacles import Obstacles
 from .symbolic_builtins import Namespace, symbolic_builtins
@@ -55,8 +55,12 @@ class Tracer:
     routing: RoutingPlan = field(default_factory=RoutingPlan)
     loops: LoopPlan = field(default_factory=LoopPlan)
 
-    def shadows(self, namespace: Namespace) -> bool:
-        return any(namespace is shadowed for shadowed in self.shadowed)
+    def shadow(self, guards: Iterable[Guard]) -> bool:
+        """Keeps sizes symbolic from now on, in each module where a guard read one. False if there is none to add."""
+        fresh = {id(guard.namespace): guard.namespace for guard in guards if guard.kind == "value" and guard.namespace}
+        added = [each for key, each in fresh.items() if self.may_shadow and key not in map(id, self.shadowed)]
+        self.shadowed += added
+        return bool(added)
 
     def trace(self, sizes: Sizes, sides: Sequence[bool] = ()) -> Trace:
         wrapped, profile = self.wrapped, self.wrapped.profile

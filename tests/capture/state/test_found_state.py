@@ -178,7 +178,7 @@ def forgets_at_a_cut(self, x):
         (growing_window, ["last", "last_length"]),
         pytest.param(template, ["template", "state_phase"], marks=slow),
         pytest.param(learned_start, ["last", "state_phase"], marks=slow),
-        pytest.param(buffer_rebound, ["mean"], marks=slow),
+        pytest.param(buffer_rebound, ["mean", "state_phase"], marks=slow),
         pytest.param(through_data, ["mean"], marks=slow),
         pytest.param(assigned_to_data, ["mean"], marks=slow),
         pytest.param(counted_in_a_buffer, ["count"], marks=slow),
