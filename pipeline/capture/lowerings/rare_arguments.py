@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -72,6 +72,15 @@ def _narrow(input: Tensor, dim: int, start: Any, length: Any) -> Any:
     return input.index_select(dim, torch.where(start < 0, start + input.shape[dim], start) + torch.arange(length))
 
 
+def _without_placeholders(tensors: Sequence[Tensor], dim: int = 0) -> Any:
+    """PyTorch passes over a tensor of shape [0], whatever the rank of the others."""
+    kept = [x for x in tensors if x.dim() > 1]
+    if len(kept) in (0, len(tensors)):
+        return NotImplemented
+    dtype = reduce(torch.promote_types, (x.dtype for x in tensors))
+    return torch.cat([x.to(dtype) for x in kept], dim)
+
+
 def _each(function: Any, *overloads: Any) -> dict[Any, Any]:
     return {overload: partial(function, overload) for overload in overloads}
 
@@ -84,7 +93,7 @@ RARE_ARGUMENTS = Lowering(
 
     They are: `amax` and `amin` with no axis; `argmax`, `argmin` and `vector_norm` with `keepdim` and no axis; a 3-D
     convolution with no bias; the `dtype` of a softmax; a `beta` of 0; `narrow` from a tensor's value;
-    a batch of matrices to the power 0; and one step of `linspace` between tensors.
+    a batch of matrices to the power 0; one step of `linspace` between tensors; and `torch.empty(0)` in a `cat`.
     """,
     calls={torch.narrow: _narrow, Tensor.narrow: _narrow},
     decompositions={
@@ -97,5 +106,6 @@ RARE_ARGUMENTS = Lowering(
         aten.linalg_vector_norm.default: _vector_norm,
         **dict.fromkeys((aten.linalg_matrix_power.default, aten.matrix_power.default), _power_of_zero),
         aten.conv3d.default: _conv3d,
+        **dict.fromkeys((aten.cat.default, aten.concat.default, aten.concatenate.default), _without_placeholders),
     },
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...store.structure import Structure
+from ...store.structure import Structure, without
 from .output_names import OutputPath
 
 _MAX_DEPTH = 12
@@ -50,20 +50,20 @@ def part_of(result: Any, path: OutputPath) -> Any:
     return result
 
 
-def structure_of(
-    value: Any, names: Mapping[OutputPath, str], state: Collection[OutputPath] = (), path: OutputPath = ()
-) -> Structure:
-    """A tensor that is not kept, and a part that is `state`, is left out of a dict, and is None elsewhere."""
-    if path in state:
-        return {"constant": None}
+def structure_of(value: Any, names: Mapping[OutputPath, str], state: Collection[OutputPath] = ()) -> Structure:
+    """Without the parts that are `state`. A tensor that is not kept is left out of a dict, and is None elsewhere."""
+    whole = _structure_at((), value, {**names, **dict.fromkeys(state, "")})
+    return without(whole, {""}) or whole
+
+
+def _structure_at(path: OutputPath, value: Any, names: Mapping[OutputPath, str]) -> Structure:
     if path in names:
         return {"tensor": names[path]}
     if (container := _items(value)) is None or len(path) > _MAX_DEPTH:
         return {"constant": value if isinstance(value, (bool, int, float, str)) else None}
     kind, items = container
-    inner = {key: structure_of(item, names, state, (*path, key)) for key, item in items}
+    inner = {key: _structure_at((*path, key), item, names) for key, item in items}
     if kind == "dict":
         dropped = {key for key, item in items if isinstance(item, torch.Tensor) and (*path, key) not in names}
-        dropped |= {key for key, _ in items if (*path, key) in state}
         return {kind: {key: item for key, item in inner.items() if key not in dropped}}
     return {kind: inner, "type": type(value).__name__} if kind == "namedtuple" else {kind: list(inner.values())}

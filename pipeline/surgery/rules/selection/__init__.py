@@ -14,7 +14,7 @@ from .nonzero import compress, nonzero
 from .padding import fixed_size
 from .roi_align import roi_align
 from .scatter_reduce import scatter_reduce
-from .sizes_from_data import integer_range, open_if, size_from_data
+from .sizes_from_data import integer_range, moving_slice, open_if, size_from_data
 from .suppression import non_max_suppression
 from .top_k import stable_sort
 from .unique import unique
@@ -36,6 +36,7 @@ RULES: tuple[Rule, ...] = (
     scatter_reduce,
     long_scatter,
     stable_sort,
+    moving_slice,
     size_from_data,
     open_if,
 )

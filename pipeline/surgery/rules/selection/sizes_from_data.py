@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from ....graph.ir import SMALL
+from ....graph.shapes.layout import slice_runs
 from ....graph.sizes import product
 from ...native import CLASSIC_TARGET
-from ...rule import Body, Builder, Decline, Node, Replacement, Value, rule
-from ..blocks import flat, positions
+from ...rule import Body, Builder, Decline, Node, Replacement, Size, Value, rule
+from ..blocks import flat, from_start, positions
 
 SIZE_OPERANDS = {
     "ConstantOfShape": (0,),
@@ -81,6 +82,29 @@ def size_from_data(node: Node, op: Builder) -> Replacement:
             inputs[index] = _counted(op, value) or op.Squeeze(op.CumSum(op.Unsqueeze(value, [0]), 0), [0])
             op.assume(inputs[index], bounds=value.facts.span)  # type: ignore[arg-type]
     return None if inputs == node.inputs else op.copy(node, inputs)
+
+
+@rule("Slice", phase="finish")
+def moving_slice(node: Node, op: Builder) -> Replacement:
+    """Reads by index where the data say where a Slice starts, and not how long it is.
+
+    TensorRT takes the ends of a Slice for sizes, which the host must know. An index stays on the GPU.
+
+        x[n : n + 4]  ->  Gather(x, n + Range(0, 4))
+    """
+    if node.body.owner or op.data_dependent(node.outputs[0]):
+        return None
+    if not any(next(_origins(value), None) for value in _size_operands(node).values()):
+        return None
+    x = node.inputs[0]
+    for place, (axis, run) in enumerate(slice_runs(node).items()):
+        start: Size | Value = run.start
+        if op.data_dependent(run.start):
+            length = op.Gather(op.Shape(x), axis)
+            given = from_start(op, op.Gather(node.inputs[1], place), length)
+            start = op.Min(op.Max(given, 0), length if run.step > 0 else op.Sub(length, 1))
+        x = op.Gather(x, op.Add(op.Mul(positions(op, run.count), run.step), start), axis=axis)
+    return x
 
 
 def _counted(op: Builder, size: Value) -> Value | None:

@@ -144,3 +144,14 @@ def test_a_range_of_floats_over_a_size_from_the_data_builds(start, limit, step):
     assert fixed(graph, {"n": (1, 5, 23)}, **options).fired["integer-range"] == 1
     with pytest.raises(ConversionError, match="cannot build"):
         fixed(graph, {"n": (1, 5, 23)}, **options, disable=["integer-range"])
+
+
+def test_a_slice_of_a_fixed_length_at_a_place_from_the_data_is_a_gather():
+    graph = """g (float[n] x, int64[1] place) => (float[3] y) <int64[1] zero = {0}, int64[1] three = {3}> {
+        low = Max (place, zero)
+        start = Min (low, three)
+        end = Add (start, three)
+        y = Slice (x, start, end)
+    }"""
+    result = fixed(graph, {"n": (6, 8, 20)}, ranges={"place": (-2, 9)}, build=True)
+    assert result.fired["moving-slice"] and not result.ops["Slice"]
