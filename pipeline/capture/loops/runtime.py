@@ -144,6 +144,8 @@ class Loops:
         """The result of one of the model's torch calls, or NotImplemented."""
         if function in _JOINING and args and isinstance(args[0], DynamicList):
             return _JOINING[function](args[0], *args[1:], *kwargs.values())
+        if function in (torch.tensor, torch.as_tensor) and args and isinstance(args[0], Run):
+            return sequences.numbers(args[0], kwargs.get("dtype"))
         if function in SPLITTING and self._is_called_by_rewritten_code():
             return SPLITTING[function](*args, **kwargs)
         if function in (Tensor.__getitem__, Tensor.__setitem__) and (self.in_a_pass or self._context.last_passes):

@@ -196,6 +196,11 @@ def cat(tensors: DynamicList, dim: int = 0) -> Tensor:
     return torch.cat(blocks, dim)
 
 
+def numbers(items: Run, dtype: torch.dtype | None) -> Any:
+    """`torch.tensor(range(n))`. A range's items are arithmetic on the index, which may as well be a tensor."""
+    return items.at(torch.arange(items.count)).to(dtype) if isinstance(items.at(0), INTEGERS) else NotImplemented
+
+
 def _with_first_axis(item: Any) -> Any:
     if not all(isinstance(leaf, Tensor) for leaf in torch_compat.tree_leaves(item)):
         raise LoopObstacle("it collects something other than tensors in a list", "collect tensors, and stack them")

@@ -35,3 +35,7 @@ class Findings:
     def config(self) -> Config:
         keys = {"model": self.model, "inputs": self.inputs or {"unknown": {"shape": [1]}}, "dims": self.dims}
         return Config.from_dict(keys, self.folder)
+
+    def note_noise(self) -> None:
+        self.settings["export"] = {"noise": "input"}
+        self.doubts.append("the model draws random numbers: `noise: input` keeps them, and `zero` takes their mean")

@@ -7,10 +7,12 @@ import re
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
 import torch
 
 from ...config.profile import names_in
 from .. import torch_compat
+from ..noise.onnx_draws import random_nodes
 from .findings import USUAL_RANGES, Entry, Findings
 from .meanings import LENGTHS
 from .tables import onnx_table_rows, program_table_rows
@@ -39,6 +41,8 @@ def onnx_inputs(path: Path, found: Findings) -> None:
         found.inputs[value.name] = _entry(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type or 1).name)
     _bound_indices(onnx_table_rows(model), found)
     found.outputs = [value.name for value in graph.output]
+    if random_nodes(ir.from_proto(model)):
+        found.note_noise()
     if found.dims:
         found.doubts.append(f"the file gives no range for {', '.join(found.dims)}: those under `dims` are guesses")
 

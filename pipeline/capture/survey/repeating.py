@@ -24,5 +24,4 @@ def note_state_and_noise(inputs: dict[str, Entry], trial: Trial, as_loaded: Modu
         found.settings["state"] = "auto"
         found.doubts.append("one call leaves state for the next: with `state: auto` the engine keeps it too")
     if trial.changes(feed, feed):
-        found.settings["export"] = {"noise": "input"}
-        found.doubts.append("the model draws random numbers: `noise: input` keeps them, and `zero` takes their mean")
+        found.note_noise()

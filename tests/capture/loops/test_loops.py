@@ -254,6 +254,14 @@ def test_a_loop_that_no_graph_can_hold_is_refused_at_its_line(function, reason):
     assert caught.value.diagnostics[0].where.text.endswith("# refused")
 
 
+def test_a_tensor_of_a_range():
+    def numbered(self, x):
+        places = torch.tensor(list(range(1, 2 * x.shape[1], 2))[::-1], dtype=torch.float32)
+        return x * places[:, None] + torch.as_tensor(range(x.shape[0]))[:, None, None]
+
+    convert(Net(numbered), SEQUENCES, DIMS).assert_right_at(*SIZES)
+
+
 def test_the_model_is_left_as_it_was():
     code = by_index.__code__
     exported(Net(by_index), SEQUENCES, DIMS)

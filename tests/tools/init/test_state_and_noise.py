@@ -1,9 +1,11 @@
 """`init` on a model that gives other results for the same input."""
 
+import onnx
 import pytest
 
 from pth2trt.pipeline.config import load_config
 from pth2trt.pipeline.tools.init import write_config
+from support.graphs import parse
 
 NET = """
 import torch
@@ -32,3 +34,9 @@ def test_it_writes_the_keys_and_keeps_the_batch_dynamic(tmp_path, keeps, draws):
     assert (config.state, config.export.noise) == ("auto" if keeps else None, "input" if draws else None)
     assert config.profile.inputs[0].shape == ("batch", 4)
     assert sum("`state: auto`" in w.message or "`noise: input`" in w.message for w in warnings) == keeps + draws
+
+
+def test_an_onnx_file_that_draws_gets_the_key(tmp_path):
+    onnx.save(parse("g (float[n,4] x) => (float[n,4] y) { y = RandomNormalLike (x) }"), tmp_path / "voice.onnx")
+    write_config(str(tmp_path / "voice.onnx"), tmp_path / "model.yaml")
+    assert load_config(tmp_path / "model.yaml").export.noise == "input"
