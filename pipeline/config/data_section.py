@@ -54,7 +54,7 @@ class DataSettings(Section):
     """The shorter side, or `[height, width]`. By default images are resized to the input's size at `opt`."""
     crop: ImageSize = ()
     """The side, or `[height, width]`, of a centre crop taken after resizing."""
-    letterbox: int | None = Field(None, ge=0, le=255)
+    letterbox: int | None = Field(default=None, ge=0, le=255)
     """Keeps the aspect ratio, and pads with this grey level (114 for YOLO)."""
     interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] = "bilinear"
     """How images are resized. Labels always take the nearest pixel."""

@@ -344,7 +344,7 @@ def _reader(kind: Any) -> TypeAdapter[Any]:
 
 
 def _read(kind: type[_Value], stored: Any) -> _Value:
-    return cast(_Value, _reader(kind).validate_python(stored))
+    return cast(_Value, _reader(cast(Any, kind)).validate_python(stored))
 
 
 def is_plain_name(name: str) -> bool:

@@ -113,7 +113,7 @@ class Exporters:
             # Shadowed built-ins either broke the model's code, or have yet to be tried on it.
             shadowed = [] if tracer.shadowed else self._namespaces_at(fault)
             other = Tracer(self.wrapped, self.lowerings, shadowed, may_shadow=False, loops=loops)
-            if not (tracer.shadowed or other.shadowed):
+            if not (tracer.shadowed or other.shadowed) or _fails_alike(fault, tracer, other):
                 raise
             try:
                 return self._restarting_as_needed(other)
@@ -194,6 +194,21 @@ class Exporters:
             if not (probe.outputs or probe.raised) and region and not region.rejected:
                 shapes = region.variant.output_shapes(probe.sizes)
                 probe.shapes = dict(zip(self.wrapped.outputs.values(), shapes, strict=True))
+
+
+def _fails_alike(fault: ExporterFault, first: Tracer, second: Tracer) -> bool:
+    """One trace where the first failed spares those of all the sizes and paths before it."""
+    if first.failed_at is None:
+        return False
+    with contextlib.suppress(FoundLoop):
+        error = second.trace(*first.failed_at).error
+        notes = fault.diagnostics[0].notes
+        return (
+            error is not None
+            and summary_of(error) in notes
+            and first.wrapped.sources.raised(error) == fault.diagnostics[0].where
+        )
+    return False
 
 
 def _got_past(fault: ExporterFault, first: Tracer, second: Tracer) -> bool:

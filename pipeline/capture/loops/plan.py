@@ -46,6 +46,7 @@ class LoopFinder:
         if not (self.plan.is_open and (guard.is_freezing or guard.kind == "branch") and (frames := _model_frames())):
             return
         file, line = frames[0].f_code.co_filename, frames[0].f_lineno
+        found: list[ast.While | None]
         if guard.is_freezing:
             found = [None for node in nodes_of(file) if _lists_on(node, line)]
         else:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import sympy
+import torch
 
 from ...errors import SourceLine
 from .. import torch_compat
@@ -114,7 +115,7 @@ class Rolling:
         return paths
 
     def _take(self, markers: Markers, sides: Sequence[bool], is_rehearsal: bool) -> Path:
-        context, turn = self.context, markers.turn.clone().item()
+        context, turn = self.context, cast(torch.SymInt, markers.turn.clone().item())
         torch_compat.assume(turn >= 0)
         path = Path(markers, turn, sides, Writes(context.sources.here), is_rehearsal)
         context.running.append((path, self.state))

@@ -160,7 +160,7 @@ class DynamicList(list[Any]):
         return DynamicList(self.parts)
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(self[::-1])
+        return iter(DynamicList(self[::-1].parts))
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError("a list of a dynamic length can only be added to at its ends")
@@ -198,7 +198,9 @@ def cat(tensors: DynamicList, dim: int = 0) -> Tensor:
 
 def numbers(items: Run, dtype: torch.dtype | None) -> Any:
     """`torch.tensor(range(n))`. A range's items are arithmetic on the index, which may as well be a tensor."""
-    return items.at(torch.arange(items.count)).to(dtype) if isinstance(items.at(0), INTEGERS) else NotImplemented
+    if items.count is None or not isinstance(items.at(0), INTEGERS):
+        return NotImplemented
+    return items.at(torch.arange(items.count)).to(dtype)
 
 
 def _with_first_axis(item: Any) -> Any:

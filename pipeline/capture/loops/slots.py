@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -72,7 +72,7 @@ class Snapshot:
             return [(thing.func, name), (thing.args, name), (thing.keywords, name)]
         if isinstance(thing, Iterator) and name.isidentifier():
             raise LoopObstacle(f"it reads the iterator `{name}`, whose place cannot be followed", "index a tensor")
-        return [(vars(thing), name)] if _is_the_models(type(thing)) and hasattr(thing, "__dict__") else []
+        return [(vars(thing), name)] if _is_the_models(cast(Any, type(thing))) and hasattr(thing, "__dict__") else []
 
     def _reached_by(self, function: Any) -> list[tuple[Any, str]]:
         self._save(function.__globals__, "")

@@ -57,9 +57,8 @@ def _zip(turns: Turns, *iterables: Any, strict: bool = False) -> Any:
     runs = [run for run in map(as_run, iterables) if run is not None]
     if len(runs) < len(iterables) or (strict and any(run.count != runs[0].count for run in runs)):
         return NotImplemented
-    count = functools.reduce(
-        lambda a, b: a if turns.never_negative(b - a) else torch.sym_min(a, b), [r.count for r in runs]
-    )
+    counts: list[Integer] = [run.count for run in runs]
+    count = functools.reduce(lambda a, b: a if turns.never_negative(b - a) else torch.sym_min(a, b), counts)
     return Run(count, lambda index: tuple(run.at(index) for run in runs))
 
 

@@ -26,7 +26,7 @@ class Turns:
         self._running: list[tuple[sympy.Symbol, Any]] = []
 
     def name_sizes(self, inputs: Sequence[torch.Tensor]) -> None:
-        sizes = (size for tensor in inputs for size in tensor.shape if isinstance(size, torch.SymInt))
+        sizes: list[Any] = [size for tensor in inputs for size in tensor.shape if isinstance(size, torch.SymInt)]
         self._sizes = {torch_compat.unsimplified_expression_of(size): size for size in sizes}
 
     @contextmanager

@@ -32,7 +32,7 @@ class Emitter:
         array = np.asarray(values)
         return self("Constant", value=ir.tensor(array.astype(np.float32 if array.dtype.kind == "f" else np.int64)))
 
-    def cast(self, x: ir.Value, dtype: int) -> ir.Value:
+    def cast(self, x: ir.Value | None, dtype: int) -> ir.Value:
         return self("Cast", x, to=int(dtype))
 
 

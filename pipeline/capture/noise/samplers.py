@@ -47,7 +47,7 @@ class Source:
             return torch.ones(shape, dtype=torch.float32)
         return -self.uniform(shape).clamp(min=_SMALLEST_UNIFORM).log()
 
-    def chance(self, shape: Sequence[Any], probability: Any) -> Tensor:
+    def chance(self, shape: Sequence[Any], probability: Tensor | float) -> Tensor:
         """Ones with this probability, and else zeros."""
         if self.gives_means:
             return torch.zeros(shape, dtype=torch.float32) + probability

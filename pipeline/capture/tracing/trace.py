@@ -54,6 +54,8 @@ class Tracer:
     """Those of the model at which a trace has recorded an operator."""
     routing: RoutingPlan = field(default_factory=RoutingPlan)
     loops: LoopPlan = field(default_factory=LoopPlan)
+    failed_at: tuple[Sizes, Sequence[bool]] | None = None
+    """The sizes and the path of the last trace, if that one failed."""
 
     def shadow(self, guards: Iterable[Guard]) -> bool:
         """Keeps sizes symbolic from now on, in each module where a guard read one. False if there is none to add."""
@@ -111,6 +113,7 @@ class Tracer:
             finder.note_error(error)
         finally:
             wrapped.state.restore()
+        self.failed_at = None if trace.error is None else (sizes, sides)
         finder.stop_if_found()
         trace.handlers = [*interception.handlers.warnings(), *routing.warnings(), *loops.warnings()]
         return self.trace(sizes, sides) if routing.replanned else trace
