@@ -39,6 +39,11 @@ _JOINING: dict[Any, Callable[..., Tensor]] = {
 _MAX_CHOICES = 64
 
 
+def is_in_a_pass() -> bool:
+    """Whether what runs now is traced once for all passes of a loop."""
+    return hasattr(builtins, RUNTIME) and bool(getattr(builtins, RUNTIME).in_a_pass)
+
+
 class _Taken(Run):
     """The items of a loop that is to be a Loop."""
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from ...config.profile import Profile, Sizes, TensorSpec, evaluate
 from .. import torch_compat
 from ..diagnose.source_lines import SourceFinder
+from ..loops.runtime import is_in_a_pass
 from ..sizes.formula import Formula
 from .drawing import Site, drawing
 from .inputs import USUAL_POOL, NoiseInput, Shape, declared_sizes, free_names, noise_input
@@ -52,7 +53,9 @@ class Plan:
     def given(self, tensors: Sequence[Tensor]) -> contextlib.AbstractContextManager[None]:
         named = dict(zip((spec.name for spec in self.specs), tensors, strict=True))
         draws: Counter[Site] = Counter()
-        taken: dict[str, Any] = {}
+        # In tensors, which a Loop carries from pass to pass.
+        pools = (each for plan in (self.sites or {}).values() for each in plan.inputs if each.is_pool)
+        taken = {each.spec.name: torch.zeros(1, dtype=torch.int64) for each in pools}
 
         def take(site: Site, shape: Sequence[Any]) -> Tensor:
             plan, index = (self.sites or {}).get(site), draws[site]
@@ -62,9 +65,11 @@ class Plan:
             source = plan.inputs[0 if plan.is_shared else index]
             noise = named[source.spec.name]
             if source.is_pool:
-                start = taken.get(source.spec.name, 0)
-                taken[source.spec.name] = start + math.prod(shape)
-                return _from_pool(noise, int(source.spec.shape[0]), shape, start)
+                drawn = _from_pool(noise, int(source.spec.shape[0]), shape, taken[source.spec.name])
+                taken[source.spec.name].add_(math.prod(shape))
+                return drawn
+            if is_in_a_pass():
+                raise UnplannedDraw(site)
             if torch_compat.is_torchscript_tracing():
                 return (noise[index] if plan.is_shared else noise).reshape(shape).clone()
             if (plan.is_shared and index >= noise.shape[0]) or not _fits(noise.shape[int(plan.is_shared) :], shape):
@@ -81,7 +86,7 @@ def _fits(given: Sequence[Any], wanted: Sequence[Any]) -> bool:
     return all(one == other for one, other in zip(given, wanted, strict=True))
 
 
-def _from_pool(pool: Tensor, length: int, shape: Sequence[Any], start: Any) -> Tensor:
+def _from_pool(pool: Tensor, length: int, shape: Sequence[Any], start: Tensor) -> Tensor:
     places = torch.zeros(1, dtype=torch.int64)
     for size in shape:
         places = places[..., None] * size + torch.arange(size)

@@ -89,6 +89,20 @@ def test_a_shape_from_the_data_takes_from_a_pool(exporter):
     torch.testing.assert_close(y, torch.arange(40.0)[:, None] + pool[:80].view(40, 2))
 
 
+def test_each_pass_of_a_loop_takes_new_noise():
+    def walk(x):
+        place = x[0]
+        for step in x:
+            place = 0.5 * place + step + torch.randn(4)
+        return place
+
+    result = convert(module_of(walk), ROWS, {"n": (1, 3, 50)}, export=INPUT)
+    (x, pool), y = run(result, 30)
+    weights = 0.5 ** torch.arange(29.0, -1, -1)
+    assert result.ops["Loop"]
+    torch.testing.assert_close(y, 0.5**30 * x[0] + weights @ (x + pool[:120].view(30, 4)))
+
+
 def test_a_draw_at_one_size_alone_is_served_and_without_the_key_refused():
     def noisy(x):
         return x + torch.randn_like(x) if x.shape[0] == 77 else x * 2
