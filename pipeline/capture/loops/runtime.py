@@ -132,6 +132,10 @@ class Loops:
     def in_a_pass(self) -> bool:
         return bool(self._context.running)
 
+    def never_negative(self, size: torch.SymInt) -> bool:
+        """TensorRT plans for sizes that `constraints` rule out, so nothing may rest on those."""
+        return not self.finder.space.profile.constraints and self._turns.never_negative(size)
+
     def decide(self, condition: Tensor | torch.SymBool) -> bool:
         """The side of a branch inside a pass."""
         path = self._context.running[-1][0]

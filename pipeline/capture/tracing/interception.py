@@ -25,7 +25,7 @@ from .handlers import Handlers
 from .known_integers import KnownIntegers
 from .obstacles import Obstacles
 from .patching import apply_patch
-from .symbolic_builtins import extremes_of_tensors
+from .symbolic_builtins import extremes_of_tensors, plain_lower_limits
 from .symbolic_math import sizes_in_numpy
 
 MAX_DECISIONS = 200
@@ -81,6 +81,7 @@ class Interception(TorchFunctionMode):
             stack.enter_context(patch.object(functional, "scaled_dot_product_attention", attention))
             stack.enter_context(torch_compat.noting_undecided_conditions(self.handlers.note_error))
             stack.enter_context(extremes_of_tensors())
+            stack.enter_context(plain_lower_limits(self._loops.never_negative))
             stack.enter_context(sizes_in_numpy())
             stack.enter_context(self)
             yield

@@ -82,6 +82,23 @@ def extremes_of_tensors() -> Any:
     return patch.multiple(builtins, max=_extreme(max, torch.max), min=_extreme(min, torch.min))
 
 
+def plain_lower_limits(never_negative: Callable[[torch.SymInt], bool]) -> Any:
+    """A context in which `max(size, 0)` is the size, where that is proved.
+
+    Padding as TensorFlow does adds `max(wanted - size, 0)` to a size. Unless the size cancels, its expression triples
+    with each such layer, and PyTorch takes minutes over a deep network.
+    """
+    plain = max
+
+    def limited(*args: Any, **kwargs: Any) -> Any:
+        for size, limit in (args, args[::-1]) if len(args) == 2 and not kwargs else ():
+            if isinstance(size, torch.SymInt) and type(limit) is int and limit == 0 and never_negative(size):
+                return size
+        return plain(*args, **kwargs)
+
+    return patch.object(builtins, "max", limited)
+
+
 @contextmanager
 def symbolic_builtins(namespaces: Iterable[Namespace]) -> Iterator[None]:
     """Shadow the names in these modules' globals. Code such as `dtype=int` then fails, so this is a second try."""
