@@ -53,7 +53,7 @@ def test_branches_and_loops_know_their_sizes(with_rule):
         return op.Div(total, h)
 
     with_rule(rewrite)
-    result = fixed(RELU, DIMS, build=True, disable=["if-to-where"])
+    result = fixed(RELU, DIMS, build=True, disable=["if-to-where", "batch-loop"])
     assert result.ops["If"] == result.ops["Loop"] == 1
 
 

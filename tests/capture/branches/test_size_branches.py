@@ -111,15 +111,15 @@ def test_derived_sizes_are_reasoned_about():
 
 
 def test_every_line_that_freezes_a_size_is_refused_in_one_run():
-    def loops(x):
-        rows = sum(x[i] for i in range(x.shape[0]))
-        columns = sum(x[:, j] for j in range(x.shape[1]))
+    def lists(x):
+        rows = x * len([0] * x.shape[0])
+        columns = x * len([0] * x.shape[1])
         return rows, columns
 
-    first, second = refusal(loops, {"x": ["h", "w"]}, {"h": (2, 3, 50), "w": (2, 4, 50)})
+    first, second = refusal(lists, {"x": ["h", "w"]}, {"h": (2, 3, 50), "w": (2, 4, 50)})
     assert (first.where.file, first.where.text) == (
         "capture/branches/test_size_branches.py",
-        "rows = sum(x[i] for i in range(x.shape[0]))",
+        "rows = x * len([0] * x.shape[0])",
     )
     assert second.where.line == first.where.line + 1
     assert "h == 3" in first.message

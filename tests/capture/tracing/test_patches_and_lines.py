@@ -1,3 +1,5 @@
+import statistics
+
 import pytest
 
 from pth2trt.pipeline.errors import ConversionError, InputError
@@ -31,7 +33,7 @@ def test_a_function_of_the_model_may_have_the_name_of_one_of_ours():
         return enter_model(x)
 
     def enter_model(x):
-        return sum(x[row] for row in range(x.shape[0]))
+        return x * statistics.mean(range(x.shape[0]))
 
     with pytest.raises(ConversionError, match="freezes a dynamic size") as refusal:
         exported(module_of(call_model), {"x": ["n", 3]}, {"n": (1, 4, 90)})
