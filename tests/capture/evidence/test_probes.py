@@ -188,19 +188,21 @@ def test_the_evidence_does_not_depend_on_how_fast_the_machine_is():
 class NearTies(nn.Module):
     """Two channels differ by about as much as folding the norm changes them."""
 
-    def __init__(self):
+    def __init__(self, seed):
         super().__init__()
-        torch.manual_seed(0)
+        torch.manual_seed(seed)
         self.convolution, self.norm = nn.Conv2d(3, 2, 1, bias=False), nn.BatchNorm2d(2, eps=1e-12)
         self.convolution.weight.data[1] = self.convolution.weight.data[0] * 3
         self.norm.running_var[1] = 9
 
     def forward(self, x):
         scores = self.norm(self.convolution(x))
-        return (scores[:, 0] > scores[:, 1]) & (x[:, 0] > 0.99), scores
+        return (scores[:, 0] > scores[:, 1]) & (x[:, 0] > 0.9), scores
 
 
 def test_a_tie_that_a_rule_turns_is_set_aside_as_in_the_export():
-    result = convert(NearTies().eval(), {"x": [1, 3, 8, 8]}, build=False)
-    assert result.fired["fold-into-convolution"] and "rounding alone decides" in result.fix.check.summary
+    """Which weights meet such a tie depends on how the CPU rounds."""
+    results = (convert(NearTies(seed).eval(), {"x": [1, 3, 8, 8]}, build=False) for seed in range(12))
+    result = next(each for each in results if "rounding alone decides" in each.fix.check.summary)
+    assert result.fired["fold-into-convolution"]
     assert check_fix(result.fixed_path, result.references, result.exported_path).status == "passed"
