@@ -57,6 +57,8 @@ PARAMETERS, BUFFERS, SUBMODULES = "_parameters", "_buffers", "_modules"
 """The attributes under which a module keeps each."""
 PARSE_TO = "_parse_to"
 """The function that reads the arguments of `Module.to`."""
+NEEDS_INDEX_BOUNDS = torch.__version__ < "2.9"
+"""Whether indexing at a number that depends on values must be told that it lies within the tensor."""
 IS_ALL_TRUE = torch._is_all_true
 GRAD_AND_VALUE = "torch._functorch.eager_transforms:grad_and_value_impl"
 TENSOR_METHODS_MODULE = "torch._tensor"

@@ -117,6 +117,8 @@ class Rolling:
     def _take(self, markers: Markers, sides: Sequence[bool], is_rehearsal: bool) -> Path:
         context, turn = self.context, cast(torch.SymInt, markers.turn.clone().item())
         torch_compat.assume(turn >= 0)
+        if torch_compat.NEEDS_INDEX_BOUNDS and isinstance(self.count, torch.SymInt):
+            torch_compat.assume(turn < self.count)
         path = Path(markers, turn, sides, Writes(context.sources.here), is_rehearsal)
         context.running.append((path, self.state))
         try:
