@@ -16,12 +16,17 @@ from .references import ORDINARY, Reference
 from .sequence import first_drift
 
 _FIRST_FRESH_SEED = 1 << 30
+_DOES_NOT_RUN = "the graph does not run"
 
 
 @dataclass(frozen=True)
 class Mismatch:
     reference: Reference
     problem: str
+
+    @property
+    def does_not_run(self) -> bool:
+        return self.problem.startswith(_DOES_NOT_RUN)
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def drift(runner: GraphRunner, references: list[Reference], exported: ExportedGr
         found = first_drift(runner.run, references, exported.jittered)
     except GraphRunError as error:
         start = next(reference for reference in references if reference.call)
-        return [Mismatch(start, f"the graph does not run on its own state: {error}")]
+        return [Mismatch(start, f"{_DOES_NOT_RUN} on its own state: {error}")]
     return [Mismatch(*found)] if found else []
 
 
@@ -106,5 +111,5 @@ def _ruling(runner: GraphRunner, reference: Reference, exported: ExportedGraph) 
         if ruling.outcome == "unstable":
             return exported.on_fresh_values(runner, reference) or ruling
     except GraphRunError as error:
-        return Ruling("wrong", Comparison(f"the graph does not run: {error}"))
+        return Ruling("wrong", Comparison(f"{_DOES_NOT_RUN}: {error}"))
     return ruling

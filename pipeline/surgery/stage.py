@@ -34,6 +34,8 @@ from .narrowing import float64_refusal, float64_warnings
 from .native import CLASSIC_TARGET, is_native
 from .registry import all_rules
 from .rule import GraphFunction, Rule
+from .rules.compat.if_to_where import if_to_where
+from .rules.selection.sizes_from_data import open_if
 
 _SOURCES_KEPT = 8
 
@@ -209,11 +211,20 @@ def _blame(
     step = steps[bisect_left(range(1, len(steps)), True, key=is_wrong)]
     if refusal := float64_refusal(step, _describe(mismatch)):
         return refusal
+    if mismatch.does_not_run and step.rule in (open_if, if_to_where):
+        return _both_sides_refusal(step, mismatch)
     notes = [f"it rewrote the {step.operator} node {step.node!r}"]
     if isinstance(step.rule, GraphFunction) and len(own := [s for s in steps if s.rule is step.rule]) > 1:
         lines = ", ".join(map(str, _first_lines(own))) or "no known line"
         notes.append(f"that is the first of {len(own)} nodes that it changed in one call, at {lines}")
     return rule_fault(step.rule, _source_of(step), f"changes the result: {_describe(mismatch)}", *notes).diagnostics[0]
+
+
+def _both_sides_refusal(step: RuleStep, mismatch: Mismatch) -> Diagnostic:
+    """Keeping the If would only hide it from the checks: TensorRT works out the shapes of both sides even so."""
+    message = "a side of this branch fails where the model does not take it, and TensorRT needs both sides to run"
+    advice = "let both sides take every input: pad or clamp what may be too short, and choose with `torch.where`"
+    return Diagnostic(message, _source_of(step), (f"with both sides run, {_describe(mismatch)}",), advice)
 
 
 def _source_of(step: RuleStep) -> SourceLine | None:
