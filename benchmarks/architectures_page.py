@@ -25,7 +25,7 @@ seeded sizes. The exporters get the same dynamic axes, and no other help. No eng
 - {untried} of the {listed} that the libraries list were not run. {left_out} were left out, since they do not
   shrink to 40 million parameters, take no plain text, image or sound, or fail in PyTorch itself.
 - `no answer` is a crash, or more than 300 CPU seconds.
-- In one warm process, pth2trt's median is {median:.0f} CPU seconds, and its longest {longest}.
+- In one warm process, pth2trt's median is {median:.0f} CPU seconds, and its slowest answer took {longest}.
 
 ```sh
 python benchmarks/architectures.py --every 4     # or names, such as timm/resnet; --again, --failing
@@ -63,5 +63,5 @@ def _total(library: str, rows: Sequence[Row]) -> str:
 
 def _line(name: str, row: Row) -> str:
     verdict, reason, _ = row["pth2trt"]
-    ours = f"{verdict}: {reason.replace('|', '/')}" if reason else verdict
+    ours = f"{verdict}: {reason.replace('|', '/')}" if verdict in ("refused", "WRONG") else verdict
     return f"| {name} | {ours} | {row['dynamo'][0]} | {row['torchscript'][0]} |"
