@@ -158,7 +158,7 @@ def test_a_case_that_overruns_is_ended_with_its_workers_and_holds_up_no_other(gp
 )
 def test_a_file_of_tests_is_a_case(gpu, tmp_path, code, status, summary):
     (tmp_path / "test_it.py").write_text(code)
-    plain = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    plain = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}  # ours need our conftest.py
     task = gpu.processes.Task("it", [sys.executable, "-m", "pytest", "-q"], 300, tmp_path, plain)
     (found,) = map(gpu.results.tests_result, gpu.processes.run_all([task], 1, time.monotonic() + 600))
     assert found["status"] == status and found["summary"].startswith(summary)
