@@ -305,9 +305,9 @@ def package(
         precisions = _precisions([precision] if precision else None, fp16, int8)
         if cpp == triton or len(precisions) > 1:
             raise InputError("give one of --cpp and --triton, and at most one precision")
-        _, folder = find_output(target, out)
+        config, folder = find_output(target, out)
         destination = to or folder / ("cpp" if cpp else "triton")
-        made = package(folder, destination, "cpp" if cpp else "triton", next(iter(precisions), None), force)
+        made = package(folder, destination, "cpp" if cpp else "triton", next(iter(precisions), None), force, config)
         publisher.warn(made.warnings)
         listing = "\n".join(str(destination / file) for file in made.files)
         print(json.dumps({"folder": str(destination), **asdict(made)}, indent=1) if as_json else listing)

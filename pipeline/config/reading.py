@@ -28,6 +28,7 @@ from .profile import Dim, Profile, TensorSpec
 from .shapes import make_profile, profile_mistakes
 from .state import pair_mistakes
 from .top_level import ConfigFile
+from .triton_section import TritonSettings
 from .verify_section import VerifySettings
 
 _MAX_MISTAKES = 50
@@ -54,6 +55,7 @@ class Config:
     warnings: tuple[Diagnostic, ...] = field(default=(), compare=False)
     document: YamlDocument = field(default_factory=lambda: YamlDocument("", []), compare=False, repr=False)
     state: Literal["auto"] | dict[str, str] | None = None
+    triton: TritonSettings = field(default_factory=TritonSettings.model_construct)
     _declared: Profile | None = field(default=None, repr=False)
 
     @property
@@ -135,6 +137,7 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
         warnings=tuple(Diagnostic(f"no shape uses `{name}`", document.where("dims", name)) for name in unused),
         document=document,
         state=file.state,
+        triton=file.triton,
     )
 
 

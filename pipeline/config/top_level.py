@@ -17,6 +17,7 @@ from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .model_section import ModelSettings
 from .state import as_people_type
+from .triton_section import TritonSettings
 from .verify_section import VerifySettings
 
 PRECISION_ALIASES = {
@@ -81,6 +82,8 @@ class ConfigFile(Section):
     """How low precision is measured and placed."""
     verify: VerifySettings = Field(default_factory=VerifySettings.model_construct)
     """How much is checked."""
+    triton: TritonSettings = Field(default_factory=TritonSettings.model_construct)
+    """How `package --triton` has the engine served."""
 
     @field_validator("precision", "outputs", mode="before")
     @classmethod

@@ -15,6 +15,7 @@ from ..config.build_section import BuildSettings
 from ..config.calibration_section import CalibrationSettings
 from ..config.fix_section import FixSettings
 from ..config.profile import Dim, TensorSpec
+from ..config.triton_section import TritonSettings
 from ..config.verify_section import VerifySettings
 from ..errors import SourceLine
 from .structure import rebuild
@@ -120,6 +121,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "build": BuildSettings,
     "calibration": CalibrationSettings,
     "fix": FixSettings,
+    "triton": TritonSettings,
     "verify": VerifySettings,
 }
 

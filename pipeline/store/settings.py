@@ -54,6 +54,8 @@ def travelling_settings(config: Config) -> dict[str, dict[str, Any]]:
         del sections["calibration"]["target"]
     if config.fix.disable:  # a typed graph is held to the capability table, by the rules that are on
         sections["fix"] = {"disable": list(config.fix.disable)}
+    if triton := stated_values(config.triton):
+        sections["triton"] = triton
     return {name: without_absolute_paths(values) for name, values in sections.items()}
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ...config import Config
 from ...errors import Diagnostic, InputError
 from .cpp import cpp_project
 from .deliverable import Deliverable, PackageFiles
@@ -22,7 +23,12 @@ class PackageResult:
 
 
 def package(
-    folder: Path, destination: Path, kind: Literal["cpp", "triton"], precision: str | None = None, force: bool = False
+    folder: Path,
+    destination: Path,
+    kind: Literal["cpp", "triton"],
+    precision: str | None = None,
+    force: bool = False,
+    config: Config | None = None,
 ) -> PackageResult:
     """Without `force`, a file that is there already and differs is not replaced, and nothing is written."""
     deliverable = Deliverable.open(folder, precision)
