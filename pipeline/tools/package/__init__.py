@@ -32,7 +32,7 @@ def package(
 ) -> PackageResult:
     """Without `force`, a file that is there already and differs is not replaced, and nothing is written."""
     deliverable = Deliverable.open(folder, precision)
-    layout = cpp_project(deliverable) if kind == "cpp" else triton_repository(deliverable)
+    layout = cpp_project(deliverable) if kind == "cpp" else triton_repository(deliverable, config, destination, force)
     if not force:
         _refuse_to_replace(layout, destination)
     for name, content in layout.files.items():
@@ -41,10 +41,11 @@ def package(
 
 
 def _refuse_to_replace(layout: PackageFiles, destination: Path) -> None:
-    differing = [name for name, content in layout.files.items() if _differs(content, destination / name)]
-    if differing:
+    kept = {name: content for name, content in layout.files.items() if name not in layout.replaceable}
+    if differing := [name for name, content in kept.items() if _differs(content, destination / name)]:
         message = f"{destination} already holds another {', '.join(differing[:4])}"
-        raise InputError(Diagnostic(message, help="pass --force to replace, or name another folder"))
+        choices = ("pass --force to replace", layout.otherwise, "or name another folder")
+        raise InputError(Diagnostic(message, help=", ".join(filter(None, choices))))
 
 
 def _differs(content: bytes | Path, target: Path) -> bool:

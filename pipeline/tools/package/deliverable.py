@@ -75,6 +75,10 @@ class PackageFiles:
     files: dict[str, bytes | Path]
     """Each file's contents, or the file to copy, by its relative path."""
     warnings: tuple[Diagnostic, ...] = ()
+    replaceable: tuple[str, ...] = ()
+    """Those that hold nothing of the user's, and are replaced without `--force`."""
+    otherwise: str = ""
+    """What else the user could do where a file is in the way."""
 
 
 def quoted(text: str) -> str:
