@@ -195,11 +195,20 @@ def run(
 
 @app.command()
 def init(
-    source: Annotated[str, Argument(metavar="SOURCE", help="FILE.py:NAME, package.module:NAME, or a model file.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="FILE.py:NAME, package.module:NAME, a model file, hf:ID or timm:NAME.")
+    ],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The config to write.")] = Path("model.yaml"),
     weights: Annotated[str | None, Option(metavar="FILE", help="The checkpoint.")] = None,
     shape: Annotated[list[str] | None, Option(metavar="[NAME=]1x3x224x224", help="An input. Repeatable.")] = None,
+    arg: Annotated[list[str] | None, Option(metavar="VALUE", help="For the factory, in order. Repeatable.")] = None,
     kwarg: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="For the factory. Repeatable.")] = None,
+    example: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="Your own inference, NAME(model), whose calls are recorded.")
+    ] = None,
+    module: Annotated[
+        list[str] | None, Option(metavar="PATH", help="A part, which gets the config PATH.yaml. Repeatable.")
+    ] = None,
     trust: Annotated[bool, Option("--trust", help="Let a pickled model run its code.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the config if it exists.")] = False,
     verbose: Verbose = False,
@@ -214,13 +223,17 @@ def init(
             output,
             weights=weights,
             shapes=shape or (),
+            args=arg or (),
             kwargs=kwarg or (),
+            example=example,
+            modules=module or (),
             trust=trust,
             force=force,
         )
-        warnings = _in_worker(publisher, "loading the model", write)
-        publisher.warn(warnings)
-        print(f"wrote {output}; check its sizes, then: pth2trt run {output}")
+        written = _in_worker(publisher, "loading the model", write)
+        publisher.warn(written.warnings)
+        files, whose = [str(file) for file in written.configs], "its" if len(written.configs) == 1 else "their"
+        print(f"wrote {', '.join(files)}; check {whose} sizes, then: pth2trt run {' '.join(files)}")
 
 
 @app.command()

@@ -12,6 +12,7 @@ from .config import Config
 from .config.profile import Dim, TensorSpec, describe
 from .errors import ConversionError, Diagnostic, InputError
 from .progress import note
+from .store.source_module import SourceModule
 from .store.state import StatePair, state_file_beside
 from .store.structure import Structure
 
@@ -36,6 +37,7 @@ class ExportResult:
     """State and noise, which the engine takes after the declared inputs."""
     added_dims: dict[str, Dim] = field(default_factory=dict)
     state: tuple[StatePair, ...] = ()
+    source_module: SourceModule | None = None
 
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
@@ -76,6 +78,7 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         probes.profile.inputs[len(config.profile.inputs) :],
         {name: dim for name, dim in probes.profile.dims.items() if name not in config.profile.dims},
         _write_state(probes.state, state_file_beside(references)) if probes.state else (),
+        captured.source,
     )
 
 
@@ -83,12 +86,16 @@ def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Cap
     from .capture.exporters.modules import capture_module
     from .capture.exporters.onnx_source import capture_onnx
     from .capture.extensions.substitutes import with_substitutes
-    from .capture.loading import LoadedModel, load_model
+    from .capture.loading import LoadedModel, chosen_part, load_model
 
     def capture(substitutes: Substitutes) -> tuple[Captured, ProbeSet, Structure]:
         if live is None:
             note("loading the model")
-        loaded = load_model(config) if live is None else LoadedModel(live)
+        loaded = (
+            load_model(config)
+            if live is None
+            else LoadedModel(chosen_part(live, config) if config.model.module else live)
+        )
         substitutes.adopt(loaded.model)
         if isinstance(loaded.model, Path):
             _require_declared_state(config)

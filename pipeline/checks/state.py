@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,8 +36,20 @@ class CarriedState:
         return _dims_of(profile, set(self.pairs))
 
     def own_dims(self, profile: Profile) -> set[str]:
-        """Those of no other input, as a cache's length is. Each starts at its min, and then follows the outputs."""
-        return self.dims(profile) - _dims_of(profile, {spec.name for spec in profile.inputs} - set(self.pairs))
+        """Those that no other input sets, as a cache's length. Each starts at its min, and then follows the outputs.
+
+        A mask over `past+new` positions sets neither.
+        """
+        others = [names_in(size) for spec in profile.inputs if spec.name not in self.pairs for size in spec.shape]
+        return self.dims(profile).difference(*(names for names in others if len(names) == 1))
+
+    def sizes_after(self, profile: Profile, sizes: Mapping[str, int], state: Feed) -> dict[str, int] | None:
+        """These sizes, with the own dimensions as the state has them. None where it has outgrown the profile."""
+        own = self.own_dims(profile)
+        fitting = [s for s in profile.inputs if not any(own & names_in(size) for size in s.shape)]
+        shapes = {spec.name: spec.shape_at(sizes) for spec in fitting} | {name: x.shape for name, x in state.items()}
+        known = tuple(spec for spec in profile.inputs if spec.name in shapes)
+        return replace(profile, inputs=known).sizes_of(shapes)
 
 
 def _dims_of(profile: Profile, inputs: set[str]) -> set[str]:

@@ -28,10 +28,14 @@ class ModelSettings(Section):
     """A self-contained model in place of a factory: TorchScript, `.pt2`, ONNX or a pickled module."""
     trust: bool = False
     """Lets a pickled `file` run its code while it loads."""
+    module: str | None = Field(None, pattern=r"^[^.\s]+(\.[^.\s]+)*$", coerce_numbers_to_str=True)
+    """The part to convert, such as `vae.decoder`. The factory may then return any object that holds modules."""
     method: str = Field("forward", pattern=r"^[^\W\d]\w*(\.\w+)*$")
     """The method to convert."""
     call: dict[str, Any] = Field(default_factory=dict)
-    """Constant keyword arguments of that method."""
+    """Constant keyword arguments of that method. A dotted name is an element of an argument."""
+    types: dict[str, CodeName] = Field(default_factory=dict)
+    """The class of each argument that dotted inputs make up, where it is no list or dict: a dataclass, a cache."""
     stubs: tuple[str, ...] = ()
     """Modules that import as empty, such as a CUDA extension that is not built."""
     replace: dict[CodeName, CodeName] = Field(default_factory=dict)

@@ -47,19 +47,25 @@ def load(
 
     An engine can run code of its own, as a library can: load only folders that you trust.
     """
-    if runtime not in ("tensorrt", "onnxruntime"):
-        raise InputError(Diagnostic(f"`{runtime}` is not a runtime", help="choose `tensorrt` or `onnxruntime`"))
     path = Path(folder)
     manifest = open_folder(path)
     state = State(manifest.profile, first_values(path, manifest))
+    return Engine(manifest, open_session(path, manifest, precision, check, runtime), state)
+
+
+def open_session(
+    folder: Path, manifest: Manifest, precision: Precision | None, check: bool, runtime: str
+) -> Session | CpuSession:
+    if runtime not in ("tensorrt", "onnxruntime"):
+        raise InputError(Diagnostic(f"`{runtime}` is not a runtime", help="choose `tensorrt` or `onnxruntime`"))
     if runtime == "onnxruntime":
         from .cpu_session import CpuSession
 
-        return Engine(manifest, CpuSession(manifest.typed_graph(path, precision)), state)
-    stored = manifest.engine(path, precision)
-    if check and (doubt := check_once(path, manifest, stored)):
-        warnings.warn(str(doubt), stacklevel=2)
-    return Engine(manifest, open_stored(path, manifest, stored), state)
+        return CpuSession(manifest.typed_graph(folder, precision))
+    stored = manifest.engine(folder, precision)
+    if check and (doubt := check_once(folder, manifest, stored)):
+        warnings.warn(str(doubt), stacklevel=3)
+    return open_stored(folder, manifest, stored)
 
 
 class Engine:

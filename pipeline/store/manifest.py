@@ -17,6 +17,7 @@ from ..config.profile import Dim, Profile, TensorSpec
 from ..errors import ConversionError, Diagnostic, InputError
 from .digests import file_digest, value_digest
 from .manifest_schema import fault_in_details, fault_in_settings, fault_of
+from .source_module import SourceModule
 from .state import STATE_ENDING, StatePair
 from .structure import Structure, tensors_in, without
 
@@ -194,6 +195,12 @@ class Manifest:
     @property
     def state(self) -> tuple[StatePair, ...]:
         return _read(tuple[StatePair, ...], self.detail("export", "state", ()))
+
+    @property
+    def source_module(self) -> SourceModule | None:
+        """None for an ONNX source, and in a folder of the first release."""
+        stored = self.detail("export", "source_module")
+        return _read(SourceModule, stored) if stored else None
 
     @property
     def noise(self) -> tuple[TensorSpec, ...]:

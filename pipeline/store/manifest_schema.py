@@ -18,6 +18,7 @@ from ..config.profile import Dim, TensorSpec
 from ..config.triton_section import TritonSettings
 from ..config.verify_section import VerifySettings
 from ..errors import SourceLine
+from .source_module import SourceModule
 from .structure import rebuild
 
 
@@ -51,6 +52,7 @@ class _Export:
     added_inputs: tuple[TensorSpec, ...] = ()
     added_dims: dict[str, Dim] = field(default_factory=dict)
     state: tuple[_StatePair, ...] = ()
+    source_module: SourceModule | None = None
 
 
 @dataclass

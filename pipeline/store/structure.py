@@ -14,7 +14,7 @@ Structure = dict[str, Any]
 def tensors_in(structure: Structure) -> list[str]:
     if "tensor" in structure:
         return [structure["tensor"]]
-    return [name for item in _items(structure)[1].values() for name in tensors_in(item)]
+    return [name for item in contents_of(structure)[1].values() for name in tensors_in(item)]
 
 
 def without(structure: Structure, names: Collection[str]) -> Structure | None:
@@ -24,14 +24,14 @@ def without(structure: Structure, names: Collection[str]) -> Structure | None:
         return structure
     if all(name in names for name in held):
         return None
-    kind, items = _items(structure)
+    kind, items = contents_of(structure)
     kept = {key: rest for key, item in items.items() if (rest := without(item, names))}
     if kind in ("dict", "namedtuple"):
         return {**structure, kind: kept}
     return next(iter(kept.values())) if len(kept) == 1 < len(items) else {kind: list(kept.values())}
 
 
-def _items(structure: Structure) -> tuple[str, dict[Any, Structure]]:
+def contents_of(structure: Structure) -> tuple[str, dict[Any, Structure]]:
     kind = next(kind for kind in ("constant", "dict", "namedtuple", "list", "tuple") if kind in structure)
     items = () if kind == "constant" else structure[kind]
     return kind, items if isinstance(items, dict) else dict(enumerate(items))

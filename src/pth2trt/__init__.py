@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .pipeline.report.result import Result
     from .pipeline.runner.api import build, export, fix, run, verify
     from .pipeline.surgery.rule import Decline, Rule, rule
+    from .pipeline.tools.attach import attach
 
 __all__ = [
     "Check",
@@ -26,6 +27,7 @@ __all__ = [
     "Pth2trtError",
     "Result",
     "Rule",
+    "attach",
     "build",
     "export",
     "fix",
@@ -44,6 +46,7 @@ _HOMES = {
     "errors": ("ConversionError", "Diagnostic", "InputError", "MachineError", "Pth2trtError"),
     "report.result": ("Result",),
     "surgery.rule": ("Decline", "Rule", "rule"),
+    "tools.attach": ("attach",),
 }
 
 if not TYPE_CHECKING:

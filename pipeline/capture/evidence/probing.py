@@ -96,6 +96,8 @@ class ProbeSet:
         self._carried = self.state.pairs if self.state else {}
         count = _DATA_BATCHES_WITH_STATE if self.state else DATA_BATCHES
         self._stream = list(itertools.islice(batches(config, self._carried), count)) if config.data else []
+        if self._sequences and self._sequences.grows:
+            self._stream = list(self._sequences.carried_through(self._stream))
         self.data = self._stream[:DATA_BATCHES]
         self._seeds = itertools.count(self.seed)
 
@@ -243,7 +245,7 @@ class ProbeSet:
         feed = {}
         for name, shape in self.profile.shapes_at(sizes).items():
             array = batch[name]
-            if name in self._carried and array.shape != shape:
+            if name in self._carried and array.shape != shape and not (self._sequences and self._sequences.grows):
                 array = np.zeros(shape, array.dtype)
             if array.shape[1:] != shape[1:] or (array.shape != shape and not len(array)):
                 return None

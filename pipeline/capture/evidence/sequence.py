@@ -32,6 +32,20 @@ class Sequences:
         self._warm: tuple[Sizes, Feed] | None = None
         self._has_added = False
 
+    @property
+    def grows(self) -> bool:
+        return bool(self._own_dims)
+
+    def carried_through(self, feeds: list[Feed]) -> Iterator[Feed]:
+        """Each with the state that those before it leave. It starts again where that does not fit."""
+        state: Feed = {}
+        for feed in feeds:
+            if not state or sizes_of_call(self._profile, feed | state) is None:
+                state = {name: feed[name] for name in self._state.pairs}
+            yield (feed := feed | state)
+            outputs = self._probes.call(sizes_of_call(self._profile, feed) or {}, feed, "data").outputs
+            state = self._state.next_values(outputs) if outputs else {}
+
     def warm_state(self, sizes: Sizes) -> Feed:
         """What the first few calls leave. None of it where the state has a size of its own, which no call sets."""
         if self._own_dims:
@@ -79,11 +93,10 @@ class Sequences:
         """From the first state on. They end where the model raises, as when a cache of a fixed length is full."""
         state = self._state.first_values(self._profile, plan[0])
         for index, planned in enumerate(plan):
-            feed, origin = self._probes.values(planned, index)
-            feed |= state
-            if (sizes := sizes_of_call(self._profile, feed) if self._own_dims else planned) is None:
+            if (sizes := self._state.sizes_after(self._profile, planned, state) if self.grows else planned) is None:
                 return
-            probe = self._probes.call(sizes, feed, origin)
+            feed, origin = self._probes.values(sizes, index)
+            probe = self._probes.call(sizes, feed | state, origin)
             if not probe.outputs:
                 return
             yield probe

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ...errors import Diagnostic
+from ...store.source_module import SourceModule
 from ..evidence.candidate import Candidate
 
 if TYPE_CHECKING:
@@ -24,3 +25,4 @@ class Captured:
     rejected: tuple[Diagnostic, ...] = ()
     """Those of the warnings that tell of sizes at which the model itself raises."""
     stand_ins: tuple[StandIn, ...] = ()
+    source: SourceModule | None = None

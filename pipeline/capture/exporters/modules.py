@@ -58,7 +58,7 @@ def capture_module(
             return replace(captured, warnings=(*captured.warnings, *weak)), probes
 
         captured, probes = with_state(wrapped, lambda: _first_probes(wrapped, None), export_with)
-    return captured, probes, wrapped.structure
+    return replace(captured, source=wrapped.form.described(wrapped)), probes, wrapped.structure
 
 
 def _first_probes(wrapped: WrappedModel, state: CarriedState | None) -> tuple[ProbeSet, Probe]:

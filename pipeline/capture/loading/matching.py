@@ -54,7 +54,7 @@ def weight_sets(state_dicts: Mapping[str, StateDict], wanted: StateDict) -> list
     return sorted(found, key=lambda weight_set: (weight_set.score, len(weight_set.state)), reverse=True)
 
 
-def _plain(key: str) -> str:
+def plain_key(key: str) -> str:
     """The key with no wrapper modules in it, and with weight norm in its older spelling."""
     *modules, last = key.split(".")
     key = ".".join([*(name for name in modules if name not in _WRAPPERS), last])
@@ -64,7 +64,7 @@ def _plain(key: str) -> str:
 def _by_plain_key(keys: Iterable[str]) -> dict[str, str] | None:
     """None where two keys would merge: there a wrapper's name is a real module's."""
     listed = list(keys)
-    by_plain = {_plain(key): key for key in listed}
+    by_plain = {plain_key(key): key for key in listed}
     return by_plain if len(by_plain) == len(listed) else None
 
 

@@ -7,6 +7,7 @@ import inspect
 import os
 import random
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ...config.files import existing, model_files
 from ...config.user_code import resolve, running
 from ...errors import Diagnostic, InputError
 from .. import torch_compat
+from ..calls.objects import module_at, modules_in, unwrapped
 from ..libraries import network_of
 from .formats import ModelFile
 from .model_file import Model, open_model
@@ -25,6 +27,7 @@ from .no_gpu import without_gpu
 from .random_start import RandomStart
 from .weights import load_weights
 
+SAVED_GRAPHS = (Path, torch.export.ExportedProgram)
 _HALF_TYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
@@ -36,30 +39,57 @@ class LoadedModel:
 
 
 def load_model(config: Config) -> LoadedModel:
+    owner, warnings = load_owner(config)
+    if isinstance(owner, SAVED_GRAPHS):
+        return LoadedModel(owner, tuple(warnings))
+    return LoadedModel(network_of(chosen_part(owner, config)), tuple(warnings))
+
+
+def load_owner(config: Config) -> tuple[Any, list[Diagnostic]]:
+    """What the factory or the file gives. `weights` are those of the whole, where that is a module."""
     settings = config.model
     warnings: list[Diagnostic] = []
     model_files(config)  # A mistyped path is told before a slow factory runs.
     with without_gpu():
         if settings.file:
             where = config.where("model", "file")
-            model = open_model(ModelFile(existing(config, settings.file, where), where), config)
+            owner = open_model(ModelFile(existing(config, settings.file, where), where), config)
         else:
-            model, warnings = _from_factory(config)
-        if not isinstance(model, torch.nn.Module):
+            owner, warnings = _from_factory(config)
+        if isinstance(owner, SAVED_GRAPHS):
             if settings.weights:
                 message = "`weights` cannot be loaded into an ONNX or .pt2 model, which holds its own"
                 raise InputError(Diagnostic(message, config.where("model", "weights")))
-            return LoadedModel(model, tuple(warnings))
-        model = network_of(_unwrapped(model))
-        widened = _widen(model, config)
-        if settings.weights:
-            warnings = load_weights(model, config)
-        with running("putting the model in eval mode", config.folder, config.where("model")):
-            _settle(model, config)
-    return LoadedModel(model, (*warnings, *widened))
+            if settings.module:
+                message = "`module` cannot pick a part of an ONNX or .pt2 model"
+                raise InputError(Diagnostic(message, config.where("model", "module")))
+            return owner, warnings
+        return owner, _prepare(owner, config, warnings)
 
 
-def _from_factory(config: Config) -> tuple[Model, list[Diagnostic]]:
+def _prepare(owner: Any, config: Config, warnings: list[Diagnostic]) -> list[Diagnostic]:
+    """Loads the weights, which outdates the factory's `warnings`, and makes the model ready to be called."""
+    whole = network_of(_unwrapped(owner if isinstance(owner, torch.nn.Module) else chosen_part(owner, config)))
+    # The other parts of a pipeline feed this one while its calls are recorded.
+    others = (
+        [] if isinstance(owner, torch.nn.Module) else [each for each in modules_in(owner).values() if each is not whole]
+    )
+    widened = _widen(whole, config)
+    if config.model.weights:
+        warnings = load_weights(whole, config)
+    with running("putting the model in eval mode", config.folder, config.where("model")):
+        _settle(whole, config)
+        for other in others:
+            _widen(_unwrapped(other), config)
+            other.eval()
+    return [*warnings, *widened]
+
+
+def chosen_part(owner: Any, config: Config) -> torch.nn.Module:
+    return module_at(owner, config.model.module or "", config.where("model", "module"))
+
+
+def _from_factory(config: Config) -> tuple[Any, list[Diagnostic]]:
     name, where = config.model.factory, config.where("model", "factory")
     if not name:
         raise InputError(Diagnostic("`model` needs a `factory` or a `file`", where))
@@ -74,6 +104,9 @@ def _from_factory(config: Config) -> tuple[Model, list[Diagnostic]]:
                 made = made(*copy.deepcopy(config.model.args), **copy.deepcopy(config.model.kwargs))
     if isinstance(made, (str, os.PathLike)):
         return open_model(ModelFile(existing(config, os.fspath(made), where), where), config), []
+    if config.model.module and not isinstance(made, torch.export.ExportedProgram):
+        part = chosen_part(made, config)
+        return made, _random_start_warning(part, drawn.parameters_of(part), config)
     # Such as CLIP's (model, preprocess).
     modules = [item for item in made if isinstance(item, torch.nn.Module)] if isinstance(made, (tuple, list)) else []
     made = modules[0] if len(modules) == 1 else made
@@ -81,7 +114,9 @@ def _from_factory(config: Config) -> tuple[Model, list[Diagnostic]]:
         return made, []
     if not isinstance(made, torch.nn.Module):
         what = "None" if made is None else f"a {type(made).__name__}"
-        raise InputError(Diagnostic(f"{name} gave {what}, not a torch.nn.Module", where, help="return the model"))
+        held = ", ".join(modules_in(made))
+        advice = f"name one of its modules in `model.module`: {held}" if held else "return the model"
+        raise InputError(Diagnostic(f"{name} gave {what}, not a torch.nn.Module", where, help=advice))
     return made, _random_start_warning(made, drawn.parameters_of(made), config)
 
 
@@ -122,11 +157,8 @@ def _random_start_warning(model: torch.nn.Module, names: list[str], config: Conf
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
-    """Without the wrappers for several GPUs and for torch.compile, which hide forward's signature."""
-    if isinstance(model, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
-        return _unwrapped(model.module)
-    if (inner := torch_compat.uncompiled(model)) is not None:
-        return _unwrapped(inner)
+    """Its submodules too."""
+    model = unwrapped(model)
     if not torch_compat.is_torchscript(model):
         children = getattr(model, torch_compat.SUBMODULES)
         for name, child in list(children.items()):

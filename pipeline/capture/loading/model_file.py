@@ -19,7 +19,7 @@ from .formats import AGAIN, Kind, ModelFile
 from .weights import several_fit
 
 Model = torch.nn.Module | torch.export.ExportedProgram | Path
-_TRUST = "if you trust where it came from, add `trust: true` under `model` (for `init`, --trust)"
+_TRUST = "if you trust where it came from, add `trust: true` under `model`"
 
 
 def open_model(file: ModelFile, config: Config) -> Model:

@@ -9,6 +9,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...config import Config
+from ...config.user_code import resolve
+from ...errors import Diagnostic, InputError
+from ..calls.objects import made_as
+
 _LIST_ANNOTATION = re.compile(r"^(typing\.|collections\.abc\.)?(list|sequence)\[(torch\.)?tensor\]$", re.IGNORECASE)
 
 
@@ -51,11 +56,21 @@ class ArgumentError(Exception):
 
 
 class Arguments:
-    """`feats.0` and `batch.image` are elements of the arguments `feats` and `batch`."""
+    """`feats.0` and `batch.image` are elements of the arguments `feats` and `batch`. So may a constant be."""
 
-    def __init__(self, names: Sequence[str], parameters: list[Parameter], constants: Mapping[str, Any]) -> None:
-        self._constants = dict(constants)
-        self._tree = _nest(names)
+    def __init__(
+        self,
+        names: Sequence[str],
+        parameters: list[Parameter],
+        constants: Mapping[str, Any],
+        types: Mapping[str, type] | None = None,
+    ) -> None:
+        self._inner_constants = {path: value for path, value in constants.items() if "." in path}
+        self._constants = constants = {name: value for name, value in constants.items() if "." not in name}
+        self._tree, self._types = _nest([*names, *self._inner_constants]), types or {}
+        for path in self._types:
+            if not any(name.startswith(f"{path}.") for name in (*names, *self._inner_constants)):
+                raise ArgumentError(f"model.types names {path!r}, and no input is named like `{path}.NAME`")
         known = {p.name for p in parameters}
         keywords = {p.name: p for p in parameters if p.by_keyword}
         positions = [p for p in parameters if p.by_position and p.name not in constants]
@@ -89,9 +104,19 @@ class Arguments:
 
     def bind(self, tensors: Sequence[Any], left_out: Collection[str] = ()) -> tuple[list[Any], dict[str, Any]]:
         """The arguments that are `left_out` get their defaults, or None."""
+        return self._bound(tensors, left_out, self._types)
+
+    def nested(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """In lists and dicts alone."""
+        return self._bound(tensors, (), {})
+
+    def _bound(
+        self, tensors: Sequence[Any], left_out: Collection[str], types: Mapping[str, type]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        leaves = [*tensors, *self._inner_constants.values()]
         values = [
-            [tensors[item]] if target.takes_list and isinstance(item, int) else _filled(item, tensors)
-            for target, item in zip(self._targets, self._tree.values(), strict=True)
+            [leaves[item]] if target.takes_list and isinstance(item, int) else _filled(name, item, leaves, types)
+            for target, (name, item) in zip(self._targets, self._tree.items(), strict=True)
         ]
         for index, name in enumerate(self._tree):
             if name in left_out:
@@ -114,9 +139,19 @@ def _nest(names: Sequence[str]) -> dict[str, Any]:
     return tree
 
 
-def _filled(item: Any, tensors: Sequence[Any]) -> Any:
+def _filled(path: str, item: Any, leaves: Sequence[Any], types: Mapping[str, type]) -> Any:
     if isinstance(item, int):
-        return tensors[item]
-    if set(item) == set(map(str, range(len(item)))):
-        return [_filled(item[str(index)], tensors) for index in range(len(item))]
-    return {key: _filled(value, tensors) for key, value in item.items()}
+        return leaves[item]
+    named = {key: _filled(f"{path}.{key}", value, leaves, types) for key, value in item.items()}
+    positions = list(map(str, range(len(item))))
+    contents = [named[key] for key in positions] if set(item) == set(positions) else named
+    return made_as(types[path], contents) if path in types else contents
+
+
+def argument_types(config: Config) -> dict[str, type]:
+    types = {}
+    for path, name in config.model.types.items():
+        types[path] = resolve(name, config.folder, where := config.where("model", "types", path))
+        if not isinstance(types[path], type):
+            raise InputError(Diagnostic(f"{name} is a {type(types[path]).__name__}, not a class", where))
+    return types

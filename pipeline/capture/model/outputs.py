@@ -14,7 +14,7 @@ from .output_names import OutputPath
 _MAX_DEPTH = 12
 
 
-def _items(value: Any) -> tuple[str, list[tuple[int | str, Any]]] | None:
+def items_of(value: Any) -> tuple[str, list[tuple[int | str, Any]]] | None:
     """The kind of container, and what it holds."""
     if isinstance(value, Mapping):
         return "dict", [(str(key), item) for key, item in value.items()]
@@ -32,7 +32,7 @@ def _items(value: Any) -> tuple[str, list[tuple[int | str, Any]]] | None:
 
 
 def leaves(value: Any, path: OutputPath = ()) -> Iterator[tuple[OutputPath, Any]]:
-    if (container := _items(value)) is None or len(path) > _MAX_DEPTH:
+    if (container := items_of(value)) is None or len(path) > _MAX_DEPTH:
         yield path, value
     else:
         for key, item in container[1]:
@@ -46,7 +46,7 @@ def tensors_of(result: Any) -> dict[OutputPath, torch.Tensor]:
 def part_of(result: Any, path: OutputPath) -> Any:
     """None where the result has no such part."""
     for key in path:
-        result = dict((_items(result) or ("", []))[1]).get(key)
+        result = dict((items_of(result) or ("", []))[1]).get(key)
     return result
 
 
@@ -59,7 +59,7 @@ def structure_of(value: Any, names: Mapping[OutputPath, str], state: Collection[
 def _structure_at(path: OutputPath, value: Any, names: Mapping[OutputPath, str]) -> Structure:
     if path in names:
         return {"tensor": names[path]}
-    if (container := _items(value)) is None or len(path) > _MAX_DEPTH:
+    if (container := items_of(value)) is None or len(path) > _MAX_DEPTH:
         return {"constant": value if isinstance(value, (bool, int, float, str)) else None}
     kind, items = container
     inner = {key: _structure_at((*path, key), item, names) for key, item in items}

@@ -19,11 +19,12 @@ from ...errors import ConversionError, Diagnostic, InputError, SourceLine
 from ...graph.arrays import Array, Feed
 from ...store.structure import Structure
 from .. import torch_compat
+from ..calls.describing import CallForm
 from ..diagnose.source_lines import SourceFinder, enter_model, summary_of
 from ..evidence.probing import ModelRaised
 from ..loading import without_gpu
 from .added_inputs import AddedInputs, AddedState
-from .arguments import ArgumentError, Arguments, parameters_of
+from .arguments import ArgumentError, Arguments, argument_types, parameters_of
 from .fed_back import FedBack
 from .holders import Entries, name_of_attribute
 from .module_state import ModuleState
@@ -66,7 +67,7 @@ class WrappedModel:
         )
         self.outputs: dict[OutputPath, str] = {}
         self.structure: Structure = {}
-        self.fed_back = FedBack()
+        self.fed_back, self.form = FedBack(), CallForm()
         self.left_out: Sequence[str] = ()
         """The declared arguments that calls are not given for now."""
         self.state = ModuleState(model, config.model.method, [Entries("", self.fed_back.values, name_of_attribute)])
@@ -83,9 +84,9 @@ class WrappedModel:
             message = f"{type(model).__name__} has no method {self._method_name!r}"
             raise InputError(Diagnostic(message, config.where("model", "method")))
         self.definition = self._definition(method)
-        self._arguments = self._bind(method)
+        self.arguments = self._bind(method)
         self._declared_count = len(self.profile.inputs)
-        self.optional_arguments = self._arguments.optional
+        self.optional_arguments = self.arguments.optional
         self.providers: list[AddedInputs] = []
         self._carrier: AddedState | None = None
         self._plain_config = config
@@ -123,11 +124,12 @@ class WrappedModel:
     def _enter(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._needs_gradients:
             tensors = [x.detach().requires_grad_() if x.is_floating_point() else x for x in tensors]
-        args, kwargs = self._arguments.bind(tensors, self.left_out)
+        args, kwargs = self.arguments.bind(tensors, self.left_out)
         entry = self.model if self._method_name == "forward" else getattr(self.model, self._method_name)
         with torch.enable_grad() if self._needs_gradients else contextlib.nullcontext():
             result = enter_model(entry, args, kwargs | self.fed_back.values)
         self.fed_back.take_from(result)
+        self.form.last_call = (args, kwargs, result)
         return result
 
     def select(self, result: Any) -> list[torch.Tensor]:
@@ -156,6 +158,7 @@ class WrappedModel:
             where = self.sources.raised(error) if "TorchScript" not in str(error) else None
             raise ModelRaised(summary_of(error), where or self.sources.in_traceback(str(error))) from error
         try:
+            self.form.learn(getattr(self.model, self._method_name))
             arrays = [to_array(tensor) for tensor in self.select(result)]
         except OutputsChanged as change:
             raise self.refusal_for(change) from None
@@ -200,9 +203,8 @@ class WrappedModel:
                 raise InputError(Diagnostic(message, self.config.where("state", name), help=advice))
         defaults = {parameter.name: parameter.default for parameter in parameters}
         try:
-            return Arguments(
-                inputs, parameters, {name: defaults.get(name) for name in fed_back} | self.config.model.call
-            )
+            constants = {name: defaults.get(name) for name in fed_back} | self.config.model.call
+            return Arguments(inputs, parameters, constants, argument_types(self.config))
         except ArgumentError as error:
             signature = f"{type(self.model).__name__}.{self._method_name}({', '.join(p.name for p in parameters)})"
             raise InputError(

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ...config import Config
+from ...graph.arrays import Feed
+from ..libraries import Hints
 
 Entry = dict[str, Any]
 USUAL_RANGES = {
@@ -31,6 +33,11 @@ class Findings:
     """Why a key has its value, by the key's name. They become comments."""
     doubts: list[str] = field(default_factory=list)
     """What the user must look at before the config can be relied on."""
+    calls: list[Feed] = field(default_factory=list)
+    """Real inputs, which become `data`."""
+    trained_size: tuple[int, int] | None = None
+    """The height and width that the checkpoint states."""
+    hints: Hints = field(default_factory=Hints)
 
     def config(self) -> Config:
         keys = {"model": self.model, "inputs": self.inputs or {"unknown": {"shape": [1]}}, "dims": self.dims}

@@ -1,10 +1,10 @@
-"""Reads the factory's arguments off a checkpoint."""
+"""Reads the factory's arguments, and the size of the images, off a checkpoint."""
 
 from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,20 +13,24 @@ import torch
 
 from ...config.files import weight_files
 from ...config.user_code import resolve
-from ...errors import InputError
-from ..loading import LoadedModel, load_model, without_gpu
+from ...errors import Diagnostic, InputError
+from ..loading import load_model, without_gpu
 from ..loading.checkpoint import entries_of, nested_values, read_contents, read_state_dicts
 from ..loading.formats import ModelFile
 from ..loading.matching import shape_of, weight_sets
+from ..loading.model import load_owner
 from ..loading.weights import SeveralFit
 from .findings import Entry, Findings
 
 _MAX_TRIES = 12
 _CLASS_COUNT = re.compile(r"nc|(n|num|nb)_?(class(es)?|labels)|classes")
+_IMAGE_SIZE = re.compile(r"imgsz|(img|image|input|crop|train)_?(size|shape|resolution)|resolution", re.IGNORECASE)
 
 
-def load_as_trained(found: Findings) -> LoadedModel:
-    """Loads the model, adding to `found.model` whatever makes the checkpoint fit."""
+def load_as_trained(found: Findings, modules: Sequence[str] = ()) -> tuple[Any, list[Diagnostic]]:
+    """Gives what the factory makes, adding to `found.model` whatever makes the checkpoint fit."""
+    if modules:  # the factory may then return what is no module
+        found.model["module"] = modules[0].partition(".")[0]
     try:
         return _load_choosing(found)
     except InputError:
@@ -42,15 +46,26 @@ def load_as_trained(found: Findings) -> LoadedModel:
         raise
 
 
-def _load_choosing(found: Findings) -> LoadedModel:
+def _load_choosing(found: Findings) -> tuple[Any, list[Diagnostic]]:
     try:
-        return load_model(found.config())
+        return load_owner(found.config())
     except SeveralFit as choice:
         chosen = next((label for label in choice.labels if "ema" in label.lower()), choice.labels[0])
         found.model["weights_key"] = chosen
         found.remarks["weights_key"] = f"or {', '.join(label for label in choice.labels if label != chosen)}"
         found.doubts.append(f"{', '.join(choice.labels)} all fit the model: `weights_key` takes {chosen}")
-        return load_model(found.config())
+        return load_owner(found.config())
+
+
+def stated_image_size(found: Findings) -> tuple[int, int] | None:
+    """One side, two, or the channels and two, among the settings that training stored."""
+    for file in [ModelFile(path, None) for path in weight_files(found.config())[:1]]:
+        for _, holder in nested_values(read_contents(file, file.kind())):
+            for key, value in entries_of(holder).items():
+                sides = list(value[-2:]) if isinstance(value, (list, tuple)) else [value]
+                if _IMAGE_SIZE.fullmatch(str(key)) and sides and all(type(n) is int and 8 <= n <= 8192 for n in sides):
+                    return sides[0], sides[-1]
+    return None
 
 
 def _guesses(found: Findings, given: Entry) -> Iterator[Entry]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping
 
@@ -15,6 +16,7 @@ from .findings import USUAL_RANGES, Entry, Findings
 from .meanings import LENGTHS, with_lengths, with_mask_kinds, with_table_ranges
 from .optional_inputs import name_left_out, type_of, with_text_inputs
 from .repeating import note_state_and_noise
+from .sides import with_varying_sides
 from .trial import Trial
 
 _IMAGE_SIDES = (224, 256, 32, 28, 64, 128, 96, 112, 299, 384)
@@ -30,12 +32,14 @@ def find_inputs(model: torch.nn.Module, shapes: Mapping[str, Entry], found: Find
     given = {name: entry for name in names if (entry := shapes.get(name) or next(unnamed, None))}
     if inputs := _first_that_runs(names, given, trial):
         _keep_outputs(trial)
-        note_state_and_noise(inputs, trial, as_loaded)
+        note_state_and_noise(trial.feed(inputs), trial, as_loaded)
         inputs = with_mask_kinds(with_text_inputs(with_table_ranges(inputs, trial), trial), trial)
-        trial.declare(_widen(_with_pixel_range(inputs, trial.hints), trial))
+        inputs = _widen(_with_pixel_range(inputs, trial.hints), trial)
+        trial.declare(with_varying_sides(inputs, given, trial))
         if len(given) < len(inputs):
             remark = "guessed from the model's layers: it runs on these, but set the sizes that you use"
             found.remarks["inputs"] = remark
+    found.hints = found.hints if found.hints.pixel_statistics else trial.hints
     name_left_out(trial)
 
 
@@ -100,7 +104,8 @@ def _shapes_for(layer: torch.nn.Module, trial: Trial) -> list[Entry]:
         return [{"shape": ["batch", width, 16, side, side]} for side in (112, 224, 32)]
     stated = trial.hints.image_side or getattr(getattr(trial.model, "config", trial.model), "image_size", None)
     sides = (stated, *_IMAGE_SIDES) if isinstance(stated, int) else _IMAGE_SIDES
-    return [{"shape": ["batch", width, side, side]} for side in sides]
+    sizes = [*filter(None, [trial.found.trained_size]), *((side, side) for side in sides)]
+    return [{"shape": ["batch", width, *size]} for size in sizes]
 
 
 def _guesses(names: list[str], given: Mapping[str, Entry], trial: Trial) -> Iterator[dict[str, Entry]]:
@@ -140,9 +145,11 @@ def _by_name(name: str, main: Entry, flags: str) -> Entry:
 
 def _with_pixel_range(inputs: dict[str, Entry], hints: Hints) -> dict[str, Entry]:
     images = [name for name, entry in inputs.items() if len(entry["shape"]) == 4 and "dtype" not in entry]
-    if not (hints.pixel_range and images):
+    if not (hints.pixel_statistics and images):
         return inputs
-    return {**inputs, images[0]: {**inputs[images[0]], "range": list(hints.pixel_range)}}
+    ends = [(pixel - mean) / std for mean, std in zip(*hints.pixel_statistics, strict=False) for pixel in (0, 1)]
+    bounds = [math.floor(100 * min(ends)) / 100, math.ceil(100 * max(ends)) / 100]
+    return {**inputs, images[0]: {**inputs[images[0]], "range": [int(x) if x.is_integer() else x for x in bounds]}}
 
 
 def _widen(inputs: dict[str, Entry], trial: Trial) -> dict[str, Entry]:

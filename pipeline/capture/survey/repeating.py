@@ -6,14 +6,14 @@ from functools import partial
 
 import torch
 
+from ...graph.arrays import Feed
 from ..model.module_state import ModuleState
-from .findings import Entry
 from .trial import Trial
 
 
-def note_state_and_noise(inputs: dict[str, Entry], trial: Trial, as_loaded: ModuleState) -> None:
+def note_state_and_noise(feed: Feed, trial: Trial, as_loaded: ModuleState) -> None:
     """A model that keeps state starts each later trial as it was loaded, or its first batch would fix its sizes."""
-    feed, found = trial.feed(inputs), trial.found
+    found = trial.found
     if trial.changes(feed, feed) == 0:
         return
     with torch.random.fork_rng(devices=()):

@@ -32,7 +32,12 @@ _KEEP_VALUES = (
 class Trial:
     def __init__(self, model: torch.nn.Module, found: Findings) -> None:
         self.model, self.found = model, found
-        self.parameters, self.hints = parameters_of(model.forward), hints_for(model)
+        self._entry = getattr(model, found.model["method"]) if "method" in found.model else model
+        self.parameters = parameters_of(model.forward if self._entry is model else self._entry)
+        self.hints = hints_for(model)
+        self.types: dict[str, type] = {}
+        self.operations: list[str] = []
+        """The PyTorch functions of the last call, in order."""
         self.ranges: dict[str, Entry] = {}
         """Of dimensions, in place of the usual ones."""
         self.first_layers: dict[str, torch.nn.Module] = {}
@@ -58,19 +63,19 @@ class Trial:
     def call(self, feed: Feed) -> InputError | None:
         tensors = {name: to_tensor(array) for name, array in feed.items()}
         try:
-            arguments = Arguments(list(feed), self.parameters, self.found.model.get("call", {}))
+            arguments = Arguments(list(feed), self.parameters, self.found.model.get("call", {}), self.types)
         except ArgumentError as error:
             raise InputError(Diagnostic(f"the inputs do not fit forward: {error}")) from None
         args, kwargs = arguments.bind(list(tensors.values()))
-        self.tables, self.results = {}, {}
+        self.tables, self.results, self.operations = {}, {}, []
         if self.before_call:
             self.before_call()
         try:
             with ExitStack() as hooks, torch.no_grad(), without_gpu(), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
                 self._watch(tensors, hooks)
-                with running("forward", self.found.folder), _Lookups(tensors, self.tables):
-                    result = self.model(*args, **kwargs)
+                with running("forward", self.found.folder), _Lookups(tensors, self.tables, self.operations):
+                    result = self._entry(*args, **kwargs)
         except InputError as error:
             return error
         keys = result.items() if isinstance(result, Mapping) else getattr(result, "_asdict", dict)().items()
@@ -115,9 +120,11 @@ class Trial:
 class _Lookups(TorchFunctionMode):
     """Follows integer inputs, through views and casts, to the embeddings that they index."""
 
-    def __init__(self, inputs: Mapping[str, torch.Tensor], tables: dict[str, torch.Tensor]) -> None:
+    def __init__(
+        self, inputs: Mapping[str, torch.Tensor], tables: dict[str, torch.Tensor], operations: list[str]
+    ) -> None:
         super().__init__()
-        self._tables = tables
+        self._tables, self._operations = tables, operations
         # Holding the tensors keeps their ids from being used again.
         self._origins = {
             id(tensor): (name, tensor) for name, tensor in inputs.items() if not tensor.is_floating_point()
@@ -125,8 +132,9 @@ class _Lookups(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        self._operations.append(operation := getattr(func, "__name__", ""))
         if args and id(args[0]) in self._origins:
-            name, operation = self._origins[id(args[0])][0], getattr(func, "__name__", "")
+            name = self._origins[id(args[0])][0]
             if operation in _KEEP_VALUES:
                 self._origins[id(result)] = (name, result)
             elif func in (torch.nn.functional.embedding, torch.nn.functional.embedding_bag):

@@ -53,7 +53,7 @@ def init(repo, monkeypatch):
     repo.write("nets.py", NETS)
 
     def run(source, target="model.yaml", **options):
-        warnings = write_config(source, Path(target), force=True, **options)
+        warnings = write_config(source, Path(target), force=True, **options).warnings
         return load_config(target), " ".join(warning.message for warning in warnings)
 
     return run

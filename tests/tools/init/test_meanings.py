@@ -88,7 +88,7 @@ def init(repo, monkeypatch):
     repo.write("nets.py", NETS)
 
     def run(source, **options):
-        warnings = write_config(source, Path("model.yaml"), force=True, **options)
+        warnings = write_config(source, Path("model.yaml"), force=True, **options).warnings
         config = load_config("model.yaml")
         return {spec.name: spec for spec in config.profile.inputs}, " ".join(w.message for w in warnings), config
 

@@ -29,7 +29,7 @@ class Net(torch.nn.Module):
 def test_it_writes_the_keys_and_keeps_the_batch_dynamic(tmp_path, keeps, draws):
     (tmp_path / "repeating.py").write_text(NET)
     source, target = f"{tmp_path}/repeating.py:Net", tmp_path / "model.yaml"
-    warnings = write_config(source, target, kwargs=[f"keeps={keeps}", f"draws={draws}"])
+    warnings = write_config(source, target, kwargs=[f"keeps={keeps}", f"draws={draws}"]).warnings
     config = load_config(target)
     assert (config.state, config.export.noise) == ("auto" if keeps else None, "input" if draws else None)
     assert config.profile.inputs[0].shape == ("batch", 4)
