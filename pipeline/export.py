@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -83,7 +84,6 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
 
 
 def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Captured, ProbeSet, Structure]:
-    from .capture.exporters.modules import capture_module
     from .capture.exporters.onnx_source import capture_onnx
     from .capture.extensions.substitutes import with_substitutes
     from .capture.loading import LoadedModel, chosen_part, load_model
@@ -101,12 +101,30 @@ def _capture(config: Config, graph: Path, scratch: Path, live: Any) -> tuple[Cap
             _require_declared_state(config)
             captured, probes, structure = capture_onnx(loaded.model, config, graph, scratch)
         else:
-            captured, probes, structure = capture_module(loaded.model, config, graph, scratch)
+            captured, probes, structure = _capture_module(loaded.model, config, graph, scratch)
         stand_ins = substitutes.account()
         warnings = (*loaded.warnings, *substitutes.warnings, *captured.warnings)
         return replace(captured, warnings=warnings, stand_ins=stand_ins), probes, structure
 
     return with_substitutes(config, capture, may_reload=live is None)
+
+
+def _capture_module(model: Any, config: Config, graph: Path, scratch: Path) -> tuple[Captured, ProbeSet, Structure]:
+    from .capture.exporters.modules import capture_module
+    from .capture.survey.convertible_parts import name_convertible_parts
+
+    def export_part(part: Any, own: Config) -> None:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        capture_module(part, own, folder / graph.name, folder)
+
+    started = time.monotonic()
+    try:
+        return capture_module(model, config, graph, scratch)
+    except ConversionError as refusal:
+        # The search must not run into the time limit, which would lose the refusal.
+        if time.monotonic() - started < config.export.timeout / 30:
+            name_convertible_parts(refusal, model, config, export_part)
+        raise
 
 
 def _require_declared_state(config: Config) -> None:

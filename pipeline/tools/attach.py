@@ -76,9 +76,9 @@ def _flat_engine(folder: Path, manifest: Manifest, precision: Precision | None, 
     handed_back = {pair.input: pair.output for pair in manifest.state if is_declared}
     outputs = [spec.name for spec in manifest.outputs if is_declared or spec.name not in manifest.unseen_outputs]
     record = manifest.stages["export"]
-    details = {"structure": {"dict": {name: {"tensor": name} for name in outputs}}} | (
-        {"state": []} if is_declared else {}
-    )
+    details: dict[str, Any] = {"structure": {"dict": {name: {"tensor": name} for name in outputs}}}
+    if is_declared:
+        details["state"] = []
     flat = manifest.with_stage("export", replace(record, details=record.details | details))
     engine = Engine(flat, session, State(flat.profile, first_values(folder, flat)))
     return FlatEngine(engine, engine.reset, flat.profile, CarriedState(handed_back, {}))

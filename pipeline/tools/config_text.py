@@ -47,7 +47,9 @@ def _model_and_sizes(found: Findings, file_name: str) -> Iterator[str]:
     yield f"# Convert with: pth2trt run {file_name}"
     yield from (f"# CHECK: {' '.join(doubt.split())}" for doubt in found.doubts)
     yield line("model", "model:", "paths are relative to this file")
-    yield from (line(key, f"  {key}: {_flow(value)}") for key, value in found.model.items())
+    for key, value in found.model.items():
+        first, *rest = (f"  {text}" for text in _entry(key, value))
+        yield from (line(key, first), *rest)
     if "factory" in found.model and "weights" not in found.model and "weights" not in found.remarks:
         yield "  # weights: best.pth  # unless the factory loads its own"
     yield line("inputs", "\ninputs:", "a name in a shape is a dynamic size; `range: [low, high]` bounds the probes")

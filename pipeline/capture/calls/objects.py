@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ...config.base import nearest
 from ...errors import Diagnostic, InputError, SourceLine
 from .. import libraries, torch_compat
+
+Value = TypeVar("Value")
 
 
 def made_as(kind: type, contents: list[Any] | dict[str, Any]) -> Any:
@@ -30,7 +32,7 @@ def made_as(kind: type, contents: list[Any] | dict[str, Any]) -> Any:
     return made
 
 
-def unwrapped(value: Any) -> Any:
+def unwrapped(value: Value) -> Value | torch.nn.Module:
     """Without the wrappers for several GPUs and for torch.compile, which hide forward's signature."""
     if isinstance(value, (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)):
         return unwrapped(value.module)

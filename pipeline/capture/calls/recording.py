@@ -29,6 +29,8 @@ class Call:
     """For each tensor that the call before returned, its path in that result."""
     changed: list[str] = field(default_factory=list)
     """The arguments' tensors that the call changed or added, and did not return."""
+    passed_on: list[str] = field(default_factory=list)
+    """The results that are arguments, as they came."""
     has_values: bool = True
 
 
@@ -82,7 +84,13 @@ class Recording:
         result = method(*args, **{key: value for key, value in kwargs.items() if key not in dropped})
         results = {dotted(path): tensor for path, tensor in tensors_of(result).items()}
         if live.tensors and results:
-            call.results, self._last[name] = self._copies(results, has_values), results
+            places = {id(tensor): path for path, tensor in live.tensors.items()}
+            echoes = {path: places[id(tensor)] for path, tensor in results.items() if id(tensor) in places}
+            call.passed_on = [
+                p for p, own in echoes.items() if not has_values or _is_same(call.parts.tensors[own], results[p])
+            ]
+            call.results = self._copies(results, has_values)
+            self._last[name] = {path: tensor for path, tensor in results.items() if path not in call.passed_on}
             if has_values:
                 call.arguments, call.changed = usual.arguments, _changed(call.parts, parts_of(usual.arguments), results)
             self.calls.setdefault(name, []).append(call)

@@ -87,6 +87,8 @@ def usual_call(module: Any, arguments: dict[str, Any], taken: Collection[str]) -
         return None
     usual = {name: value for name, value in arguments.items() if value is not False or not name.startswith("output_")}
     as_tuple = getattr(module.config, "return_dict", False) and usual.pop("return_dict", True) is False
+    if module.config.model_type == "whisper" and "input_ids" not in usual and "inputs_embeds" not in usual:
+        usual.pop("attention_mask", None)  # `generate` passes it on, and only training reads it
     if "encoder_outputs" in taken and "encoder_outputs" not in usual and module.main_input_name in usual:
         # Whisper looks for the language with a call of the whole model.
         mask = {name: usual[name] for name in usual.keys() & {"attention_mask"}}
@@ -201,8 +203,7 @@ def _images(library: Any, name: str, model: Any) -> Iterator[Mapping[str, torch.
 def _sounds(library: Any, name: str, model: Any) -> Iterator[Mapping[str, torch.Tensor]]:
     extractor, generator = library.AutoFeatureExtractor.from_pretrained(name), np.random.default_rng(0)
     rate = extractor.sampling_rate
-    # Whisper's pads to its 30 seconds by itself, and its `generate` may be given a mask.
-    options = {"return_attention_mask": True} if hasattr(extractor, "chunk_length") else {"padding": True}
+    options = {} if hasattr(extractor, "chunk_length") else {"padding": True}  # Whisper's pads to its 30 seconds
     for durations in ((2.0, 1.3), (0.5,), (7.5, 3.0, 5.0)):
         times = [np.arange(int(seconds * rate)) / rate for seconds in durations]
         tones = [

@@ -80,13 +80,13 @@ def _state_of(calls: list[Call], found: Findings) -> dict[str, str]:
     """An engine's state starts empty or at zero."""
     pairs = Counter(pair for call in calls for pair in call.fed_by.items())
     fed = dict(reversed([pair for pair, _ in pairs.most_common()]))
-    starts = calls[0].parts.tensors
-    if given := [path for path in fed if path in starts and starts[path].any()]:
+    starts = {path: next(call for call in calls if path in call.parts.tensors) for path in fed}
+    if given := [path for path, call in starts.items() if path not in call.fed_by and call.parts.tensors[path].any()]:
         found.doubts.append(
             f"`{given[0]}` comes from the call before, but its first value is the caller's: it is no state"
         )
     state = {path: result for path, result in fed.items() if path not in given}
-    return {} if starts.keys() <= state.keys() or len(set(state.values())) < len(state) else state
+    return {} if calls[0].parts.tensors.keys() <= state.keys() or len(set(state.values())) < len(state) else state
 
 
 def varying_numbers(calls: list[Call]) -> list[str]:

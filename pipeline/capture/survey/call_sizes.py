@@ -22,7 +22,7 @@ Runs = Callable[[int, Mapping[Axis, int]], bool]
 _ROOM = 4
 """A length may go to this many times the longest that was seen."""
 _USUAL_TEXT, _LONGEST_TEXT = 128, 512
-_LARGEST_STEP = 32
+_IMAGE_STEP = 32
 
 
 @dataclass
@@ -101,10 +101,9 @@ class CallSizes:
         return all(size in (None, evaluate(relation, self._sizes_on(call))) for call, size in enumerate(seen))
 
     def _sizes_on(self, call: int) -> dict[str, int]:
-        return {
-            name: values[call] or max(filter(None, values)) * (values[call] is None)
-            for name, values in self._values.items()
-        }
+        """A dimension that the call does not show is at the first size that it had."""
+        shown = {name: (seen[call], *seen) for name, seen in self._values.items()}
+        return {name: next(size for size in seen if size is not None) for name, seen in shown.items()}
 
     def _varies_alone(self, group: list[Axis]) -> bool:
         """A few calls can make two sizes look related. A mask is not tried, since models cut one to length."""
@@ -145,6 +144,8 @@ class CallSizes:
             if axis in steady and axis not in self.names:
                 alike = [other for other, size in steady.items() if size == steady[axis] and other not in self.names]
                 for group in ([other for other in alike if other[1] == axis[1]], alike):
+                    if all(path in self.masks for path, _ in group):  # a mask that nothing reads
+                        continue
                     if self.runs(self._call, dict.fromkeys(group, 2 if steady[axis] != 2 else 3)):
                         self.names |= dict.fromkeys(group, self._new_dimension([axis]))
                         break
@@ -166,15 +167,9 @@ class CallSizes:
         least, usual, most = min(seen), statistics.mode(seen), max(seen)
         if name.startswith("past"):
             return {"min": least, "opt": statistics.median_high(seen), "max": most}
-        is_side = name.startswith(("depth", "height", "width"))
-        if is_side or not all(self._runs_at(**{name: size}) for size in {max(most - 1, least), least + 1}):
-            step = math.gcd(*seen)
-            return {
-                "min": least,
-                "opt": usual,
-                "max": most,
-                "step": math.gcd(step, _LARGEST_STEP) if is_side and self._takes_step(name, least, step) else step,
-            }
+        between = {least + 1, most - 1} if most - least > 1 else set()
+        if name.startswith(("depth", "height", "width")) or not all(self._runs_at(**{name: n}) for n in between):
+            return {"min": least, "opt": usual, "max": most, "step": self._step(name, seen)}
         least = 1 if least == 1 or self._runs_at(**{name: 1}) else least
         if name.startswith("batch"):
             return {"min": least, "opt": usual, "max": self._largest(name, most, USUAL_RANGES["batch"]["max"])}
@@ -185,8 +180,11 @@ class CallSizes:
         most = self._largest(name, most, stated if is_text and stated and most <= stated else _ROOM * most)
         return {"min": least, "opt": min(_USUAL_TEXT, most) if self.made_up and is_text else usual, "max": most}
 
-    def _takes_step(self, name: str, least: int, step: int) -> bool:
-        return step <= _LARGEST_STEP or self._runs_at(**{name: least + math.gcd(step, _LARGEST_STEP)})
+    def _step(self, name: str, seen: list[int]) -> int:
+        """That of the sizes seen, or the usual one of images where it is finer and the module takes it."""
+        step = math.gcd(*seen)
+        finer = math.gcd(step, _IMAGE_STEP)
+        return finer if finer == _IMAGE_STEP < step and self._runs_at(**{name: min(seen) + finer}) else step
 
     def _largest(self, name: str, known: int, wished: int, **others: int) -> int:
         """By bisection, since a table of positions may end sooner."""

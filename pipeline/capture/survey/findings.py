@@ -39,9 +39,9 @@ class Findings:
     """The height and width that the checkpoint states."""
     hints: Hints = field(default_factory=Hints)
 
-    def config(self) -> Config:
+    def config(self, **settings: Any) -> Config:
         keys = {"model": self.model, "inputs": self.inputs or {"unknown": {"shape": [1]}}, "dims": self.dims}
-        return Config.from_dict(keys, self.folder)
+        return Config.from_dict(keys | settings, self.folder)
 
     def note_noise(self) -> None:
         self.settings["export"] = {"noise": "input"}

@@ -52,11 +52,12 @@ def describe_calls(
 
 
 def _outputs(results: dict[OutputPath, torch.Tensor], following: dict[str, str], form: CallsInForm) -> dict[str, str]:
-    """Without the rest of an object that holds state, such as keys of a cache that every call works out again."""
+    """A library's decoder also returns the encoder's result, and keys from it that every call works out again."""
     holders = {path[:1] for path in results if dotted(path) in following}
     is_cache = any(libraries.is_cache(kind) for kind in form.types.values())
     names = choose_outputs(list(results), None, form.inputs)
-    kept = [path for path in results if dotted(path) in following or not (is_cache and path[:1] in holders)]
+    needless = [path for path in results if path[:1] in holders or dotted(path) in form.calls[-1].passed_on]
+    kept = [path for path in results if dotted(path) in following or not (is_cache and path in needless)]
     return {dotted(path) or "0": following.get(dotted(path), names[path]) for path in kept}
 
 
