@@ -103,7 +103,7 @@ def unobserved() -> Iterator[None]:
         yield
 
 
-def uncompiled(module: torch.nn.Module) -> torch.nn.Module | None:
+def uncompiled(module: Any) -> torch.nn.Module | None:
     """The module inside the wrapper that `torch.compile` returns."""
     return module.get_submodule("_orig_mod") if type(module).__name__ == "OptimizedModule" else None
 

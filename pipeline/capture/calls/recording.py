@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ import torch
 from .. import libraries
 from ..model.output_names import dotted
 from ..model.outputs import tensors_of
-from .parts import Parts, by_name, parts_of
+from .parts import Parts, by_name, is_plain, parts_of
 
 _KEPT_CALLS, _KEPT_BYTES = 256, 512 << 20
 """Of later calls only the shapes are kept."""
@@ -78,7 +79,8 @@ class Recording:
         usual = libraries.usual_call(self.module, given)
         live = parts_of(usual.arguments)
         has_values = len(self.calls.get(name, ())) < _KEPT_CALLS and self._bytes < _KEPT_BYTES
-        call = Call(replace(live, tensors=self._copies(live.tensors, has_values)), {}, has_values=has_values)
+        constants = {path: copy.deepcopy(x) if is_plain(x) else x for path, x in live.constants.items()}
+        call = Call(Parts(self._copies(live.tensors, has_values), constants, live.types), {}, has_values=has_values)
         call.fed_by = _origins(live.tensors, self._last.get(name, {}))
         dropped = given.keys() - usual.arguments.keys()
         result = method(*args, **{key: value for key, value in kwargs.items() if key not in dropped})

@@ -176,9 +176,14 @@ class CallSizes:
         if name.startswith("new"):
             return {"min": least, "opt": usual, "max": most}
         is_text = any(self._is_text(path) for (path, _), size in self.names.items() if size == name)
-        stated = self.hints.longest_text or (_LONGEST_TEXT if self.made_up else None)
-        most = self._largest(name, most, stated if is_text and stated and most <= stated else _ROOM * most)
+        most = self._largest(name, most, self._longest(self.hints.longest_text, most) if is_text else _ROOM * most)
         return {"min": least, "opt": min(_USUAL_TEXT, most) if self.made_up and is_text else usual, "max": most}
+
+    def _longest(self, stated: int | None, seen: int) -> int:
+        """Of a text."""
+        if stated and seen <= stated:
+            return stated
+        return max(_ROOM * seen, _LONGEST_TEXT if self.made_up else _USUAL_TEXT)
 
     def _step(self, name: str, seen: list[int]) -> int:
         """That of the sizes seen, or the usual one of images where it is finer and the module takes it."""
@@ -201,7 +206,7 @@ class CallSizes:
             new = next((name for name in self.dims if name.startswith("new")), None)
             step = self.dims[new]["min"] if new else 1
             known = max(self._values[past][call] or 0 for call in range(len(self.form.calls)))
-            stated = self.hints.longest_generation or (_LONGEST_TEXT if self.made_up else _ROOM * (known + step))
+            stated = self._longest(self.hints.longest_generation, known + step)
             most = self._largest(past, known, stated - step, **({new: step} if new else {}))
             self.dims[past] |= {"max": most} | ({"opt": min(_USUAL_TEXT, most)} if self.made_up else {})
             if new and "step" not in self.dims[new]:

@@ -84,7 +84,7 @@ def test_stored_settings_and_a_choice_of_weights(repo, init):
 def test_each_input_gets_the_shape_of_the_layer_that_it_enters(init):
     config, warnings = init("nets.py:Mixed")
     assert shapes(config) == {
-        "photo": ("batch", 3, 224, 224),
+        "photo": ("batch", 3, "height", "width"),
         "tokens": ("batch", "length"),
         "attention_mask": ("batch", "length"),
         "features": ("batch", 7),

@@ -172,7 +172,8 @@ def test_lengths(init, kwargs, axis):
 
 def test_yolo(init):
     inputs, _, config = init("nets.py:Model")
-    assert (inputs["x"].shape, inputs["x"].range) == (("batch", 3, 320, 320), (0, 1))
+    assert (inputs["x"].shape, inputs["x"].range) == (("batch", 3, "height", "width"), (0, 1))
+    assert config.profile.dims["height"] == Dim(160, 320, 640, 32)
     assert config.outputs == {"0": "output0"}
     assert init("nets.py:Model", shapes=["1,3,height,width"])[2].profile.dims["width"] == Dim(160, 320, 640, 32)
 

@@ -1,0 +1,1 @@
+from support.repos import repo  # noqa: F401
