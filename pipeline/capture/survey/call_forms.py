@@ -78,7 +78,7 @@ def _constants_of(parts: Parts, state: dict[str, str]) -> dict[str, Any]:
 
 def _state_of(calls: list[Call], found: Findings) -> dict[str, str]:
     """An engine's state starts empty or at zero."""
-    pairs = Counter(pair for call in calls for pair in call.fed_by.items())
+    pairs = Counter(pair for call in calls for pair in call.fed_by.items() if pair[1] not in call.passed_on)
     fed = dict(reversed([pair for pair, _ in pairs.most_common()]))
     starts = {path: next(call for call in calls if path in call.parts.tensors) for path in fed}
     if given := [path for path, call in starts.items() if path not in call.fed_by and call.parts.tensors[path].any()]:

@@ -73,7 +73,8 @@ def test_sizes_that_vary_together_and_those_that_only_seem_to(record):
     config, _ = record(
         "image, coarse, other",
         "return self.conv(image) + coarse + other.sum(1)[:, None, None, None]",
-        "[net(rand(b, 3, h, w), rand(b, 4, h // 4, w // 4), rand(b, 8 * b)) for b, h, w in ((1, 32, 64), (2, 64, 96), (3, 48, 32))]",
+        "[net(rand(b, 3, h, w), rand(b, 4, h // 4, w // 4), rand(b, 8 * b))"
+        " for b, h, w in ((1, 32, 64), (2, 64, 96), (3, 48, 32))]",
     )
     assert shapes(config) == {
         "image": ("batch", 3, "height*4", "width*4"),
