@@ -43,6 +43,7 @@ class ExportResult:
 
 def export_model(config: Config, graph: Path, references: Path, module: Any = None) -> ExportResult:
     """This runs the user's code. A graph that is wrong on a probe is a ConversionError."""
+    from .capture.postprocess.appending import with_detections
     from .capture.to_onnx.interface import last_line, write
     from .capture.to_onnx.interface_report import output_specs, refuse_changing_outputs, refuse_static_dimensions
     from .capture.to_onnx.padded_outputs import pad_outputs
@@ -57,6 +58,8 @@ def export_model(config: Config, graph: Path, references: Path, module: Any = No
         refuse_static_dimensions(probes, captured)
         refuse_changing_outputs(probes, last_line(captured.candidate.model))
         largest = max(captured.candidate.compare(probe).error for probe in probes.answered)
+        if config.postprocess:
+            captured, structure = with_detections(captured, probes, structure, graph, Path(scratch))
         captured.candidate.promote()
     if config.export.pad_outputs:
         structure = pad_outputs(captured.candidate.model, probes, structure, probes.config)

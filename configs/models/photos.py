@@ -42,3 +42,10 @@ def stereo_pairs(count: int, height: int, width: int):
     """Yields the same crop of both views of the Middlebury motorcycle, from 0 to 1."""
     for seed in range(count):
         yield {side: _crop(f"motorcycle_{side}.png", height, width, seed)[None] for side in ("left", "right")}
+
+
+def frames(count: int, height: int, width: int):
+    """Yields batches of four, [4, height, width, 3] in uint8 and BGR, as OpenCV decodes video."""
+    for first in range(0, count, 4):
+        images = torch.stack([_crop(PHOTOS[n % len(PHOTOS)], height, width, n) for n in range(first, first + 4)])
+        yield (images * 255).round().byte().flip(1).permute(0, 2, 3, 1)

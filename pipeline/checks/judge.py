@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..config import Precision
+from ..config.postprocess_section import BOXES, COUNT
 from ..config.verify_section import VerifySettings
 from ..errors import Diagnostic
 from ..graph.arrays import Array
 from ..graph.shapes.declared import read_declared
-from . import padding, sets
+from . import detections, padding, sets
 from .criteria import Criteria
 from .metrics import Result, is_float, new_non_finite, sample_count
 from .parts import OutputTally, Part
@@ -53,12 +54,14 @@ class OutputJudge:
         """Count one call. If it is not `scored`, only shapes, NaNs and infinities count."""
         batch = sample_count(feed)
         groups: dict[str, dict[str, tuple[list[Array], list[Array]]]] = defaultdict(dict)
+        detected = detections.OUTPUTS if self.criteria.least_score is not None and detections.are_in(want) else ()
         for name, expected in want.items():
             if name not in got:
                 self.faults.setdefault(name, "is missing")
                 continue
             actual = got[name]
-            items = sets.item_lists(actual, expected, batch) if name in self.criteria.selected else None
+            is_set = name in self.criteria.selected and name not in detected
+            items = sets.item_lists(actual, expected, batch) if is_set else None
             if count := new_non_finite(actual, expected):
                 fault = f"has {count} NaN or infinite values that fp32 has not, at {label}"
                 self.faults.setdefault(name, fault)
@@ -69,8 +72,10 @@ class OutputJudge:
                 self.faults.setdefault(name, f"has shape {list(actual.shape)}, not {list(expected.shape)}, at {label}")
             elif scored and items is not None:
                 groups[self.criteria.selected[name]][name] = items
-            elif scored:
+            elif scored and name not in detected:
                 self._add_values(name, label, feed, actual, expected)
+        if detected and scored and self.faults.keys().isdisjoint(detected):
+            self._add_detections(label, got, want)
         for lists in groups.values():
             for names in sets.same_counts(lists):
                 self._add_sets(label, {name: lists[name] for name in names})
@@ -95,10 +100,23 @@ class OutputJudge:
             for name in lists:
                 tally, count = self.tallies[name], max(len(got[name]), len(want[name]))
                 tally.whole.agreement.add(share * count, count)
-                if is_float(want[name]):
-                    found, wanted = got[name][None, ours], want[name][None, theirs]
-                    table = [(Piece(channel_axes=(-1,)), found, wanted)] if sets.is_table(want[name]) else []
-                    tally.add(label, found, wanted, table, 1)
+                self._add_items(name, label, got[name][ours], want[name][theirs])
+
+    def _add_items(self, name: str, label: str, got: Array, want: Array) -> None:
+        """Those of one set that both sides have."""
+        if is_float(want):
+            table = [(Piece(channel_axes=(-1,)), got[None], want[None])] if sets.is_table(want) else []
+            self.tallies[name].add(label, got[None], want[None], table, 1)
+
+    def _add_detections(self, label: str, got: Tensors, want: Tensors) -> None:
+        if fault := detections.form_fault({name: got[name] for name in detections.OUTPUTS if name in want}):
+            self.faults[COUNT] = f"{fault}, at {label}"
+            return
+        radius = self.criteria.levels(Part(BOXES))["error"].fail
+        for image in detections.matched(got, want, self.criteria.least_score or 0.0, radius):
+            self.tallies[BOXES].whole.agreement.add(image.found, image.total)
+            for name, rows in image.want.items():
+                self._add_items(name, label, image.got[name], rows)
 
     def results(self) -> dict[Part, Result]:
         """Of each output, and then of its parts."""

@@ -96,9 +96,9 @@ def pooled(rows: Sequence[Array] | Array) -> Sums:
 @dataclass
 class HitRate:
     hits: float = 0
-    total: int = 0
+    total: float = 0
 
-    def add(self, hits: float, total: int) -> None:
+    def add(self, hits: float, total: float) -> None:
         self.hits += hits
         self.total += total
 

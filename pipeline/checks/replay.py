@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..config.profile import Profile
+from ..graph.arrays import Feed
 from ..graph.cpu_runner import GraphRunError, GraphRunner
+from . import detections
 from .arbitration import REDRAWS, Rounding, Ruling, arbitrate
 from .compare import Comparison
 from .jittered_graph import JitteredGraph
@@ -49,6 +51,17 @@ class ExportedGraph:
         self._graph, self._profile = graph, profile
         self.jittered = JitteredGraph(graph)
 
+    def ruling(self, runner: GraphRunner, feed: Feed, want: Feed, rounding: Rounding) -> Ruling:
+        """On the runner's outputs. Detections with close scores may come in either order."""
+        if detections.METADATA_KEY not in runner.session.get_modelmeta().custom_metadata_map:
+            return arbitrate(runner.run(feed), feed, want, rounding, self.jittered)
+
+        def jittered(feed: Feed, amplitude: float, seed: int) -> Feed | None:
+            outputs = self.jittered(feed, amplitude, seed)
+            return outputs and detections.in_order_of(want, outputs)
+
+        return arbitrate(detections.in_order_of(want, runner.run(feed)), feed, want, rounding, jittered)
+
     def on_fresh_values(self, runner: GraphRunner, reference: Reference) -> Ruling | None:
         """The ruling at the reference's sizes, on the first random values that meet no tie."""
         if self._profile is None or reference.origin not in ORDINARY:
@@ -60,7 +73,7 @@ class ExportedGraph:
                 want = exported.run(feed)
             except GraphRunError:
                 continue  # the model takes only its own data
-            if (ruling := arbitrate(runner.run(feed), feed, want, Rounding(), self.jittered)).outcome != "unstable":
+            if (ruling := self.ruling(runner, feed, want, Rounding())).outcome != "unstable":
                 return ruling
         return None
 
@@ -107,7 +120,7 @@ def drift(runner: GraphRunner, references: list[Reference], exported: ExportedGr
 def _ruling(runner: GraphRunner, reference: Reference, exported: ExportedGraph) -> Ruling:
     feed = reference.inputs()
     try:
-        ruling = arbitrate(runner.run(feed), feed, reference.outputs(), reference.rounding(), exported.jittered)
+        ruling = exported.ruling(runner, feed, reference.outputs(), reference.rounding())
         if ruling.outcome == "unstable":
             return exported.on_fresh_values(runner, reference) or ruling
     except GraphRunError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..graph.walking import bodies_first, sources
 from .metrics import channel_sums, is_float, pooled
 from .parts import least_size, quiet_bands
 
-_RADIUS = 0.1
+RADIUS = 0.1
 """Two items are the same when they differ by less than this share of each output's typical size."""
 _MOST_ITEMS = 1024
 _MOST_COLUMNS = 256
@@ -83,19 +83,28 @@ def item_lists(got: Array, want: Array, batch: int) -> tuple[list[Array], list[A
     return [np.moveaxis(np.atleast_1d(got), axis, 0)], [np.moveaxis(np.atleast_1d(want), axis, 0)]
 
 
-def match(got: Mapping[str, Array], want: Mapping[str, Array]) -> tuple[Array, Array, float]:
-    """The positions of the items that both sides have, and their share of the larger side."""
+def match(
+    got: Mapping[str, Array],
+    want: Mapping[str, Array],
+    radius: float = RADIUS,
+    near: Callable[[int], Array] | None = None,
+) -> tuple[Array, Array, float]:
+    """The positions of the items that both sides have, and their share of the larger side.
+
+    `near` tells which items may be the one at a position of `want`. With it, no item of a long list is skipped.
+    """
     got_count, want_count = (len(next(iter(side.values()))) for side in (got, want))
     if not got_count or not want_count:
         return np.zeros(0, int), np.zeros(0, int), 1.0 if got_count == want_count else 0.0
     ours, theirs = (np.hstack([_features(side[name], want[name]) for name in want]) for side in (got, want))
-    asked = np.arange(0, want_count, math.ceil(want_count / _MOST_ITEMS))
+    asked = np.arange(0, want_count, 1 if near else math.ceil(want_count / _MOST_ITEMS))
     free = np.ones(got_count, bool)
     pairs: list[tuple[int, int]] = []
     for position in asked:
-        distances = np.where(free, np.square(ours - theirs[position]).sum(1), np.inf)
-        nearest = int(distances.argmin())
-        if distances[nearest] <= _RADIUS**2:
+        possible = np.flatnonzero(free & near(position) if near else free)
+        distances = np.square(ours[possible] - theirs[position]).sum(1)
+        if distances.min(initial=np.inf) <= radius**2:
+            nearest = int(possible[distances.argmin()])
             free[nearest] = False
             pairs.append((nearest, int(position)))
     found = np.array(pairs, int).reshape(-1, 2)

@@ -33,6 +33,7 @@ def _fraction(value: Any) -> Any:
 ImageSize = Annotated[
     tuple[Annotated[int, Field(ge=1, le=65536)], ...], Field(max_length=2), BeforeValidator(_image_size)
 ]
+Scale = Annotated[FiniteFloat, Field(gt=0), BeforeValidator(_fraction)]
 
 
 class DataSettings(Section):
@@ -60,7 +61,7 @@ class DataSettings(Section):
     """How images are resized. Labels always take the nearest pixel."""
     channels: Literal["rgb", "bgr"] = "rgb"
     """The order of the colours."""
-    scale: Annotated[FiniteFloat, Field(gt=0), BeforeValidator(_fraction)] | None = None
+    scale: Scale | None = None
     """Multiplies the values in the file. By default 8 and 16 bits come to 0 to 1: models.md lists the exceptions."""
     mean: tuple[FiniteFloat, ...] = ()
     """Subtracted after `scale`: one number, or one for each channel."""

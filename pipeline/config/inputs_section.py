@@ -31,7 +31,7 @@ INTEGER_BOUNDS |= {"uint8": (0, 255), "bool": (0, 1)}
 _FLOAT_BOUNDS = {"float16": (-65504.0, 65504.0)}
 
 
-def _dtype(value: Any) -> Any:
+def dtype_named(value: Any) -> Any:
     word = re.sub(r"^(torch|numpy|np)\.", "", str(value).strip().lower())
     if word == "int":
         raise ValueError("is ambiguous: `int` is 32 bits in PyTorch and 64 in NumPy, so write int32 or int64")
@@ -73,7 +73,7 @@ class InputSettings(Section):
 
     shape: tuple[Annotated[int | str, BeforeValidator(_size)], ...] = Field(max_length=32)
     """Numbers, names from `dims`, or arithmetic on them such as `height/8`. `[]` is a scalar."""
-    dtype: Annotated[DType, BeforeValidator(_dtype)] = "float32"
+    dtype: Annotated[DType, BeforeValidator(dtype_named)] = "float32"
     """The element type. PyTorch's `float`, `half`, `double` and `long` are understood too."""
     range: tuple[int | FiniteFloat, int | FiniteFloat] | None = None
     """Bounds of the probes' values: `[-1, 1]` for floats by default, and `[0, 1]` for integers and booleans."""

@@ -24,6 +24,10 @@ _SYNONYMS = {
     "dataset": "data",
     "folder": "images",
     "path": "file",
+    **dict.fromkeys(("conf", "conf_thres", "confidence", "score_threshold"), "score"),
+    **dict.fromkeys(("iou_thres", "iou_threshold"), "iou"),
+    **dict.fromkeys(("max_det", "keep_top_k"), "max_detections"),
+    **dict.fromkeys(("nc", "num_classes"), "classes"),
 }
 _EXPECTED = {
     **dict.fromkeys(("dict_type", "model_type", "model_attributes_type"), "must be a mapping of keys to values"),

@@ -24,6 +24,8 @@ from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .mistakes import diagnose
 from .model_section import ModelSettings
+from .postprocess_section import DETECTIONS, EXTRAS, PostprocessSettings
+from .preprocess_section import Preprocessing, preprocess_mistakes, steps_of, with_frames
 from .profile import Dim, Profile, TensorSpec
 from .shapes import make_profile, profile_mistakes
 from .state import pair_mistakes
@@ -43,7 +45,7 @@ class Config:
     model: ModelSettings
     """Has neither `factory` nor `file` when the model is a live module."""
     profile: Profile
-    """The engine's, once the export has added its inputs for state and noise. `declared` is the user's own."""
+    """The engine's, once the export has added its inputs for state and noise. `declared` is without those."""
     outputs: tuple[str, ...] | dict[str, str] | None
     data: DataSettings | None
     precision: tuple[Precision, ...]
@@ -56,11 +58,19 @@ class Config:
     document: YamlDocument = field(default_factory=lambda: YamlDocument("", []), compare=False, repr=False)
     state: Literal["auto"] | dict[str, str] | None = None
     triton: TritonSettings = field(default_factory=TritonSettings.model_construct)
+    preprocess: dict[str, Preprocessing] = field(default_factory=dict)
+    """`profile` has the raw frames in place of these inputs."""
+    postprocess: PostprocessSettings | None = None
     _declared: Profile | None = field(default=None, repr=False)
 
     @property
     def declared(self) -> Profile:
         return self._declared or self.profile
+
+    @property
+    def model_inputs(self) -> tuple[TensorSpec, ...]:
+        """Those of `profile`, as the model gets them after `preprocess`."""
+        return tuple(self.preprocess[s.name].own if s.name in self.preprocess else s for s in self.profile.inputs)
 
     def with_added(self, inputs: Iterable[TensorSpec], dims: Mapping[str, Dim] | None = None) -> Config:
         """The same with further inputs and dimensions in `profile`, after any that were added before."""
@@ -121,24 +131,39 @@ def _checked(document: YamlDocument, folder: Path, default_name: str, needs_mode
     if file and isinstance(file.state, dict):
         outputs = list(file.outputs.values()) if isinstance(file.outputs, dict) else file.outputs
         mistakes += pair_mistakes(file.state, file.inputs, outputs, document)
+    if file and file.preprocess:
+        state = file.state if isinstance(file.state, dict) else ()
+        mistakes += preprocess_mistakes(file.preprocess, profile, file.data, state, document)
     mistakes += _other_mistakes(document, name, needs_model)
     if mistakes or file is None:
         mistakes.sort(key=lambda mistake: mistake.where.line if mistake.where else 0)
         more = [f"and {len(mistakes) - _MAX_MISTAKES} more"] if len(mistakes) > _MAX_MISTAKES else []
         raise InputError(*mistakes[:_MAX_MISTAKES], *more)
     unused = [name for name in declared if name not in profile.dims]
+    warnings = [Diagnostic(f"no shape uses `{name}`", document.where("dims", name)) for name in unused]
+    preprocess = steps_of(file.preprocess, profile)
+    warnings += filter(None, (steps.range_warning(document) for steps in preprocess.values()))
     return Config(
         name=name,
         folder=folder.resolve(),
         model=file.model or ModelSettings.model_construct(),
-        profile=profile,
+        profile=with_frames(profile, preprocess),
+        outputs=_model_outputs(file),
         precision=tuple(dict.fromkeys(file.precision)),
-        **{key: getattr(file, key) for key in ("outputs", "data", "export", "fix", "build", "calibration", "verify")},
-        warnings=tuple(Diagnostic(f"no shape uses `{name}`", document.where("dims", name)) for name in unused),
+        **{key: getattr(file, key) for key in ("data", "export", "fix", "build", "calibration", "verify")},
+        warnings=tuple(warnings),
         document=document,
         state=file.state,
         triton=file.triton,
+        preprocess=preprocess,
+        postprocess=file.postprocess,
     )
+
+
+def _model_outputs(file: ConfigFile) -> tuple[str, ...] | dict[str, str] | None:
+    """A list of just the outputs that `postprocess` makes picks none of the model's."""
+    lists_detections = isinstance(file.outputs, tuple) and set(file.outputs) - {EXTRAS} == set(DETECTIONS)
+    return None if file.postprocess and lists_detections else file.outputs
 
 
 def _sound_entries(entries: Any, kind: type[_Entry], context: dict[str, Any]) -> dict[str, _Entry]:

@@ -16,6 +16,8 @@ from .export_section import ExportSettings
 from .fix_section import FixSettings
 from .inputs_section import DimSettings, InputSettings
 from .model_section import ModelSettings
+from .postprocess_section import PostprocessSettings
+from .preprocess_section import PreprocessSettings
 from .state import as_people_type
 from .triton_section import TritonSettings
 from .verify_section import VerifySettings
@@ -59,7 +61,7 @@ class ConfigFile(Section):
     model: ModelSettings | None = None
     """Where the model comes from, and how it is called."""
     inputs: Inputs
-    """The engine's inputs, by name. `feats.0` and `batch.image` are elements of a list or dict argument."""
+    """The model's inputs, by name. `feats.0` and `batch.image` are elements of a list or dict argument."""
     dims: Dims = Field(default_factory=dict)
     """The range of each name that the shapes use."""
     constraints: tuple[Constraint, ...] = Field((), max_length=32)
@@ -68,6 +70,10 @@ class ConfigFile(Section):
     """Which outputs to keep: a list of names, or a mapping from an output's key, path or position to its new name."""
     state: Annotated[Literal["auto"] | dict[TensorName, TensorName] | None, BeforeValidator(as_people_type)] = None
     """What one call leaves for the next: `auto` finds it in the model, or map an input to the output that feeds it."""
+    preprocess: dict[TensorName, PreprocessSettings] = Field(default_factory=dict)
+    """The inputs for which the engine takes a raw frame, by name."""
+    postprocess: PostprocessSettings | None = None
+    """What the engine does with the model's outputs."""
     data: DataSettings | None = None
     """Real inputs. Needed for int8 and fp8."""
     precision: tuple[Annotated[Precision, BeforeValidator(precision_named)], ...] = Field(("fp32",), min_length=1)

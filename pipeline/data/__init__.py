@@ -42,7 +42,7 @@ def _read(config: Config) -> Iterator[Feed]:
         if config.data.factory:
             yield from factory_batches(config)
         elif files := array_files(config):
-            yield from array_batches(files, config.profile, config.data.allow_nan)
+            yield from array_batches(files, config.profile, config.data.allow_nan, config.preprocess)
         else:
             from .images import image_batches  # and Pillow with it
 

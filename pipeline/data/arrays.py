@@ -6,7 +6,7 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
@@ -15,10 +15,12 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..config.base import nearest
+from ..config.preprocess_section import Preprocessing
 from ..config.profile import Profile
 from ..graph.arrays import Array, Feed
 from .file_faults import wrong_content
 from .fitting import BadData, calls
+from .frames import as_frames
 
 _UNREADABLE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
@@ -49,12 +51,14 @@ class _StoredArray:
         return values.reshape(shape, order="F" if self._fortran_order else "C")
 
 
-def array_batches(files: list[Path], profile: Profile, allow_nan: bool) -> Iterator[Feed]:
+def array_batches(
+    files: list[Path], profile: Profile, allow_nan: bool, preprocess: Mapping[str, Preprocessing]
+) -> Iterator[Feed]:
     for path in files:
         try:
             with ExitStack() as opened:
                 arrays = _open(path, [spec.name for spec in profile.inputs], opened)
-                yield from calls(arrays, profile, path.name, allow_nan)
+                yield from calls(as_frames(arrays, preprocess, path.name), profile, path.name, allow_nan)
         except _UNREADABLE as error:
             raise BadData(f"{path.name} cannot be read: {error}", "write or copy the file again") from None
 

@@ -15,6 +15,7 @@ from ..config import Config
 from ..config.user_code import resolve, running
 from ..graph.arrays import Array, Feed
 from .fitting import BadData, calls
+from .frames import as_frames
 
 _MISSING = object()
 
@@ -65,7 +66,7 @@ def factory_batches(config: Config) -> Iterator[Feed]:
             return
         source = f"batch {number} of {name}"
         arrays = _named(item, [spec.name for spec in config.profile.inputs], source)
-        yield from calls(arrays, config.profile, source, config.data.allow_nan)
+        yield from calls(as_frames(arrays, config.preprocess, source), config.profile, source, config.data.allow_nan)
 
 
 def _named(item: Any, names: list[str], source: str) -> Feed:

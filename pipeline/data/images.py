@@ -23,7 +23,7 @@ def image_batches(config: Config) -> Iterator[Feed]:
     assert config.data
     profile = config.profile
     files = _by_input(image_files(config), profile)
-    readers = [ImageReader.of(spec, profile, config.data) for spec in profile.inputs]
+    readers = [ImageReader.of(spec, profile, config.data, config.preprocess.get(spec.name)) for spec in profile.inputs]
     first = profile.inputs[0]
     # A model with state takes the frames of one clip after another.
     order = list(range(len(files[first.name]))) if config.state else _across_folders(files[first.name])

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ..config.data_section import DataSettings
+from ..config.preprocess_section import Preprocessing
 from ..config.profile import Profile, TensorSpec, evaluate
 from ..graph.arrays import Array
 from .decoding import Picture, decode
@@ -28,7 +29,14 @@ class ImageReader:
     """-3 or -1. Labels may have none."""
 
     @classmethod
-    def of(cls, spec: TensorSpec, profile: Profile, settings: DataSettings) -> ImageReader:
+    def of(
+        cls, spec: TensorSpec, profile: Profile, settings: DataSettings, steps: Preprocessing | None = None
+    ) -> ImageReader:
+        """With `steps` it reads raw frames, and leaves the scaling and the normalising to the engine."""
+        if steps and steps.frame_channel_axis and steps.channel_count in _MODES:
+            channels = "bgr" if steps.colours else settings.channels
+            raw = settings.model_copy(update={"channels": channels, "scale": None, "mean": (), "std": ()})
+            return cls(spec, profile, raw, steps.frame_channel_axis)
         axes = [axis for axis in (-3, -1) if len(spec.shape) in (3, 4) and spec.shape[axis] in _MODES]
         batch_sizes = [other.shape[0] for other in profile.inputs if len(other.shape) == 4]
         if len(spec.shape) == 3 and "float" not in spec.dtype and (not axes or spec.shape[0] in batch_sizes):

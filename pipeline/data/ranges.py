@@ -55,8 +55,12 @@ def _warning(spec: TensorSpec, arrays: list[Array], config: Config) -> Diagnosti
         relation = "a sliver of"
     else:
         return None
-    declared = f"its {'' if spec.range else 'default '}`range` of [{low:.12g}, {high:.12g}]"
     seen = f"{least:.4g} to {most:.4g}" if is_float else f"{least} to {most}"
+    if spec.name in config.preprocess:
+        message = f"`{spec.name}` runs from {seen} in the first batches of `data`, {relation} a frame's range"
+        advice = "give raw frames as `data`, and check `scale`, `mean` and `std` under `preprocess`"
+        return Diagnostic(f"{message} of [{low:g}, {high:g}]", config.where("preprocess", spec.name), help=advice)
+    declared = f"its {'' if spec.range else 'default '}`range` of [{low:.12g}, {high:.12g}]"
     fitting = _rounded_outward(least, most, spec.dtype) if is_float else f"[{min(least, 0)}, {most}]"
     cause = "`data.scale`, `mean` and `std`" if config.data and config.data.images else "how the data is prepared"
     return Diagnostic(

@@ -164,6 +164,11 @@ class Export(Stage):
     libraries = ("torch", "onnxscript", "onnx-ir", "onnx", "onnxruntime", "numpy")
 
     def settings(self, config: Config) -> dict[str, Any]:
+        optional = {
+            "state": config.state,
+            "preprocess": {name: [stated_values(p.settings), p.own.stored()] for name, p in config.preprocess.items()},
+            "postprocess": stated_values(config.postprocess),
+        }
         return {
             "model": stated_values(config.model),
             "outputs": config.outputs,
@@ -171,7 +176,7 @@ class Export(Stage):
             "export": stated_values(config.export),
             "fix.disable": config.fix.disable,
             "verify": stated_values(config.verify, leave_out={"tolerance", "timeout"}),
-            **({"state": config.state} if config.state else {}),  # unset, it changes no key
+            **{name: value for name, value in optional.items() if value},  # unset, they change no key
         }
 
     def writes(self, manifest: Manifest) -> list[str]:

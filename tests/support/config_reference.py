@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args, get_origin
 from pth2trt.pipeline.config.base import Section, alternatives
 from pth2trt.pipeline.config.inputs_section import DTYPE_ALIASES
 from pth2trt.pipeline.config.mistakes import sections
+from pth2trt.pipeline.config.postprocess_section import FORMAT_ALIASES
 from pth2trt.pipeline.config.top_level import PRECISION_ALIASES, ConfigFile
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,6 +19,8 @@ NAMES = {int: "integer", float: "number", str: "text", bool: "boolean", Any: "an
 _TEXT = {"type": "string"}
 _WHOLE = {"type": "integer"}
 _SHAPE = {"type": "array", "items": {"type": ["integer", "string"]}}
+_FRACTION = {"type": "string", "pattern": "^[0-9.]+ */ *[0-9.]+$"}
+_FRAME_TYPES = ("uint8", "float16", "float32")
 # Pydantic describes values as they are once they are read. These are the other ways in which they may be written.
 _SHORT_FORMS = {
     "ModelSettings": [_TEXT],
@@ -27,7 +30,10 @@ _SHORT_FORMS = {
     "InputSettings.shape": [_TEXT],
     "InputSettings.dtype": [{"enum": list(DTYPE_ALIASES)}],
     "DataSettings.images": [_TEXT],
-    "DataSettings.scale": [{"type": "string", "pattern": "^[0-9.]+ */ *[0-9.]+$"}],
+    "DataSettings.scale": [_FRACTION],
+    "PreprocessSettings.scale": [_FRACTION],
+    "PreprocessSettings.dtype": [{"enum": [word for word, name in DTYPE_ALIASES.items() if name in _FRAME_TYPES]}],
+    "NmsSettings.format": [{"enum": list(FORMAT_ALIASES)}],
     "ConfigFile.outputs": [_TEXT],
 }
 

@@ -17,6 +17,7 @@ from ...checks.state import CarriedState
 from ...config import Config
 from ...config.profile import Sizes
 from ...data import batches
+from ...data.stretching import stretched
 from ...errors import SourceLine
 from ...graph.arrays import Feed
 from ...progress import note
@@ -118,6 +119,9 @@ class ProbeSet:
             self.all.append(Probe(sizes))
             return self.all[-1]
         fitted = next(filter(None, (self._fitted(batch, sizes) for batch in self.data)), None)
+        if not fitted and self.config.postprocess and self.data:
+            # A trained detector finds nothing in noise, which would leave nothing to compare at this size.
+            fitted = self._fitted(stretched(self.data[0], self.profile.shapes_at(sizes)), sizes)
         if not fitted:
             return self.keep(self.call_on_noise(sizes))
         return self.keep(self.call(sizes, self.with_state(fitted, sizes), "data"))

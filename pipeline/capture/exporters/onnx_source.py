@@ -24,9 +24,12 @@ from ..evidence.first_call import first_answer
 from ..evidence.of_samples import rejected_sizes, sampled_evidence
 from ..evidence.probing import ModelRaised, Probe, ProbeSet, ReferenceModel
 from ..evidence.weak_evidence import weak_evidence
+from ..libraries import detector_in_onnx
 from ..model.output_names import OutputError, choose_outputs
 from ..noise.onnx_draws import random_nodes, refusals, replace_draws
+from ..postprocess.head import with_stated_classes
 from ..sizes.space import SizeSpace
+from ..to_onnx.frames import prepend_preprocessing
 from ..to_onnx.interface import declared_shape, name_interface, write
 from .captured import Captured
 
@@ -34,16 +37,19 @@ from .captured import Captured
 def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tuple[Captured, ProbeSet, Structure]:
     where = config.where("model", "file")
     original, model = _runner(file, config), ir.load(file)
+    config = with_stated_classes(config, detector_in_onnx(model.metadata_props))
     inputs, outputs = _match_inputs(model, config), _choose_outputs(model, config)
     _keep_source_lines(model, SourceFinder(config.folder))
     passes.InlinePass()(model)
     _load_weights_of_bodies(model)
     passes.RemoveUnusedNodesPass()(model)
+    prepend_preprocessing(model.graph, config)
     name_interface(model, config.profile, list(outputs))
-    reference = file
-    if config.export.noise and random_nodes(model):
-        config, reference = replace_draws(model, config, scratch), scratch / "reference.onnx"
-        write(model, reference)
+    reference, draws_replaced = file, bool(config.export.noise and random_nodes(model))
+    if draws_replaced:
+        config = replace_draws(model, config, scratch)
+    if draws_replaced or config.preprocess:
+        write(model, reference := scratch / "reference.onnx")
         original = _runner(reference, config)
         inputs, outputs = {spec.name: spec.name for spec in config.profile.inputs}, {name: name for name in outputs}
 
@@ -59,7 +65,7 @@ def capture_onnx(file: Path, config: Config, graph: Path, scratch: Path) -> tupl
 
     # The same runtime runs the same operators on both sides, so rounding excuses nothing.
     probes = ProbeSet(config, ReferenceModel(run, work, jittered=lambda feed, amplitude, seed: None))
-    draws = random_nodes(model) if reference is file else []
+    draws = [] if draws_replaced else random_nodes(model)
     if any(node.op_type != "Dropout" and node.graph is not model.graph for node in draws):
         raise ConversionError(*refusals(draws, config))  # on a side that the probes may never take
     _refuse_noise(draws, [first_answer(probes, config)], probes, config)
@@ -98,7 +104,7 @@ def _refuse_noise(draws: list[ir.Node], answered: list[Probe], probes: ProbeSet,
 def _match_inputs(model: ir.Model, config: Config) -> dict[str, str]:
     """The file's name for each of the config's inputs. The graph's inputs are put in the config's order."""
     own = {value.name or "": value for value in model.graph.inputs if value.name not in model.graph.initializers}
-    specs = config.profile.inputs
+    specs = config.model_inputs
     if len(own) != len(specs):
         message = f"the ONNX file takes {', '.join(own)}, and the config gives {', '.join(s.name for s in specs)}"
         raise InputError(Diagnostic(message, config.where("inputs")))

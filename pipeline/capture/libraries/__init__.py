@@ -8,15 +8,19 @@ from typing import Any
 import torch
 
 from . import timm, transformers, ultralytics
-from .hints import Hints, NamedModel, UsualCall
+from .hints import Detector, Hints, NamedModel, UsualCall
 from .transformers import contents_of, is_cache, made_as
+from .ultralytics import detector_in, detector_in_onnx
 
 __all__ = [
     "BY_NAME",
     "GROUPED_PRODUCT_OPERATORS",
+    "Detector",
     "Hints",
     "NamedModel",
     "contents_of",
+    "detector_in",
+    "detector_in_onnx",
     "hints_for",
     "is_cache",
     "made_as",

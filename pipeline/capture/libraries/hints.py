@@ -49,6 +49,17 @@ class NamedModel:
     hints: Hints = field(default_factory=Hints)
 
 
+@dataclass(frozen=True)
+class Detector:
+    """What `postprocess` needs to know of a detector."""
+
+    classes: int | None
+    obstacle: str = ""
+    """Why it takes no suppression of upright boxes."""
+    outputs: Callable[[list[str]], dict[str, str]] | None = None
+    """From the dotted paths of its results, the `outputs` that leave out those for the loss."""
+
+
 def comes_from(module: object, package: str, class_name: str) -> bool:
     return any(
         (kind.__module__.partition(".")[0], kind.__name__) == (package, class_name) for kind in type(module).__mro__

@@ -169,7 +169,7 @@ def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
 def _widen(model: torch.nn.Module, config: Config) -> list[Diagnostic]:
     """Models are stored in 16 bits to save space. The reference is float32, and `precision` sets the engine's type."""
     types = {parameter.dtype for parameter in model.parameters() if parameter.ndim > 1} & _HALF_TYPES.keys()
-    if not types or _casts_to_half(model) or any("float16" in spec.dtype for spec in config.profile.inputs):
+    if not types or _casts_to_half(model) or any("float16" in spec.dtype for spec in config.model_inputs):
         return []
     model.float()
     name = min(_HALF_TYPES[dtype] for dtype in types)

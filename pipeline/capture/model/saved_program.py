@@ -61,7 +61,7 @@ class SavedProgram(torch.nn.Module):
                 config.where("inputs", spec.name),
                 help=f"export the program again with that axis in dynamic_shapes, or write {saved} for it",
             )
-            for spec, name in zip(config.profile.inputs, self._order, strict=True)
+            for spec, name in zip(config.model_inputs, self._order, strict=True)
             for axis, (declared, saved) in enumerate(zip(spec.shape, self._saved[name].shape, strict=False))
             if isinstance(saved, int) and is_dynamic(declared, config.profile)
         ]

@@ -22,10 +22,13 @@ from .. import torch_compat
 from ..calls.describing import CallForm
 from ..diagnose.source_lines import SourceFinder, enter_model, summary_of
 from ..evidence.probing import ModelRaised
+from ..libraries import detector_in
 from ..loading import without_gpu
+from ..postprocess.head import with_stated_classes
 from .added_inputs import AddedInputs, AddedState
 from .arguments import ArgumentError, Arguments, argument_types, parameters_of
 from .fed_back import FedBack
+from .frames import preprocessed
 from .holders import Entries, name_of_attribute
 from .module_state import ModuleState
 from .output_names import OutputError, OutputPath, choose_outputs, dotted
@@ -60,6 +63,8 @@ class _WithState(NamedTuple):
 
 class WrappedModel:
     def __init__(self, model: torch.nn.Module, config: Config) -> None:
+        self._detector = detector_in(model) if config.postprocess else None
+        config = with_stated_classes(config, self._detector)
         self.model, self.config, self.profile = model, config, config.profile
         paths = {id(module): path for path, module in model.named_modules()}
         self.sources = SourceFinder(
@@ -118,8 +123,12 @@ class WrappedModel:
         with contextlib.ExitStack() as stack:
             for provider in self.providers:
                 stack.enter_context(provider.given([next(added) for _ in provider.specs]))
-            declared = tensors[: self._declared_count]
+            declared = self._preprocessed(tensors[: self._declared_count])
             return _WithState(*self._carrier.call(self._enter, declared)) if self._carrier else self._enter(declared)
+
+    def _preprocessed(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        steps = [self.config.preprocess.get(spec.name) for spec in self.profile.inputs]
+        return [preprocessed(x, own) if own else x for x, own in zip(tensors, steps, strict=False)]
 
     def _enter(self, tensors: Sequence[torch.Tensor]) -> Any:
         if self._needs_gradients:
@@ -185,8 +194,11 @@ class WrappedModel:
         return ConversionError(Diagnostic(f"an engine has fixed outputs, but {change}", self.definition, help=advice))
 
     def _name_outputs(self, result: Any, paths: list[OutputPath]) -> None:
+        wanted = self.config.outputs
+        if not wanted and paths and self._detector and self._detector.outputs:
+            wanted = self._detector.outputs(list(map(dotted, paths)))
         try:
-            self.outputs = choose_outputs(paths, self.config.outputs, [spec.name for spec in self.profile.inputs])
+            self.outputs = choose_outputs(paths, wanted, [spec.name for spec in self.profile.inputs])
         except OutputError as error:
             where = self.config.where("outputs") if paths else self.definition
             raise InputError(Diagnostic(str(error), where)) from None

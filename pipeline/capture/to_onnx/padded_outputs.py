@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,9 +15,9 @@ from ...checks.references import ORDINARY
 from ...config import Config
 from ...config.profile import TensorSpec
 from ...errors import Diagnostic, InputError
-from ...graph.spatial.emitter import Emitter
 from ...store.structure import Structure
 from ..evidence.probing import Probe, ProbeSet
+from .added_nodes import emitter_into
 from .interface import name_interface
 from .interface_report import output_specs
 
@@ -90,14 +89,7 @@ def _pad_graph(graph: ir.Graph, index: int, axis: int, rows: int, rank: int) -> 
     output = graph.outputs[index]
     producer = output.producer()
     assert producer and output.dtype is not None
-
-    def emit(operator: str, inputs: list[Any], attributes: dict[str, Any]) -> ir.Value:
-        values = [emit("Constant", [], {"value": ir.tensor(x)}) if isinstance(x, np.ndarray) else x for x in inputs]
-        node = ir.node(operator, values, attributes, metadata_props=dict(producer.metadata_props))
-        graph.append(node)
-        return node.outputs[0]
-
-    g = Emitter(emit)
+    g = emitter_into(graph.append, producer.metadata_props)
     real = g.term(output)
     shape = [rows if each == axis else g.length(real, each) for each in range(rank)]
     zeros = g.ConstantOfShape(shape, value=ir.tensor(np.zeros(1, output.dtype.numpy())))
