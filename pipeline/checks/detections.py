@@ -43,7 +43,7 @@ def in_order_of(want: Tensors, got: Tensors) -> Feed:
     if not are_in(want) or any(name not in got or got[name].shape != want[name].shape for name in (*names, COUNT)):
         return dict(got)
     ordered = {**got, **{name: got[name].copy() for name in names}}
-    for image in np.flatnonzero(got[COUNT] == want[COUNT]):
+    for image in np.flatnonzero(got[COUNT] == want[COUNT]).tolist():
         if (np.diff(got[SCORES][image]) <= 0).all():
             ours, theirs = _pairs(_rows(got, image), _rows(want, image), sets.RADIUS)
             for name in names if len(ours) == want[COUNT][image] else ():
@@ -90,7 +90,7 @@ def _pairs(got: Feed, want: Feed, radius: float) -> tuple[Array, Array]:
     reach = _SHIFT * np.abs(theirs[:, 2:] - theirs[:, :2]).max(1) + 1e-3 * np.abs(theirs).max(1)
 
     def near(position: int) -> Array:
-        is_near: Array = np.abs(ours - theirs[position]).max(1) <= reach[position]
-        return is_near & (got[LABELS] == want[LABELS][position])
+        is_near = np.abs(ours - theirs[position]).max(1) <= reach[position]
+        return np.asarray(is_near & (got[LABELS] == want[LABELS][position]))
 
     return sets.match(got, want, radius, near)[:2]

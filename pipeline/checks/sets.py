@@ -101,7 +101,7 @@ def match(
     free = np.ones(got_count, bool)
     pairs: list[tuple[int, int]] = []
     for position in asked:
-        possible = np.flatnonzero(free & near(position) if near else free)
+        possible = np.flatnonzero(free & near(int(position)) if near else free)
         distances = np.square(ours[possible] - theirs[position]).sum(1)
         if distances.min(initial=np.inf) <= radius**2:
             nearest = int(possible[distances.argmin()])
