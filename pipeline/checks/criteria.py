@@ -29,8 +29,8 @@ class Criteria:
     """The outputs that are held to a stricter cosine."""
     splitter: Splitter | None = None
     followers: dict[str, list[padding.Follower]] = field(default_factory=dict)
-    least_score: float | None = None
-    """Of a detection, where the graph ends in the suppression of `postprocess`."""
+    thresholds: detections.Thresholds | None = None
+    """Where the graph ends in the suppression of `postprocess`."""
 
     @classmethod
     def of(cls, document: Document, precision: Precision, settings: VerifySettings) -> Criteria:
@@ -40,15 +40,14 @@ class Criteria:
                 message = f"`verify.tolerance.{precision}.outputs` names `{name}`, which is not an output"
                 raise InputError(Diagnostic(message, help=f"the outputs are {', '.join(outputs)}"))
         selected = {} if precision == "fp32" else sets.selected_outputs(document.graph)
-        least_score = document.metadata.get(detections.METADATA_KEY) if detections.are_in(outputs) else None
-        if least_score:
+        thresholds = detections.Thresholds.among(document.metadata) if detections.are_in(outputs) else None
+        if thresholds:
             selected |= {name: detections.METADATA_KEY for name in detections.OUTPUTS if name in outputs}
         scores = [name for name, value in outputs.items() if precision == "int8" and _is_class_scores(value)]
         mask = document.metadata.get(padding.METADATA_KEY, "")
         padded = json.loads(document.metadata.get(padding.OUTPUTS_KEY, "{}"))
         followers = {name: [padding.Follower(*axis) for axis in axes] for name, axes in padded.items()}
-        threshold = float(least_score) if least_score else None
-        return cls(precision, settings, selected, mask, frozenset(scores), Splitter(document), followers, threshold)
+        return cls(precision, settings, selected, mask, frozenset(scores), Splitter(document), followers, thresholds)
 
     def levels(self, part: Part) -> dict[str, Levels]:
         class_scores = part.output in self.class_scores and not part.name

@@ -54,7 +54,8 @@ class OutputJudge:
         """Count one call. If it is not `scored`, only shapes, NaNs and infinities count."""
         batch = sample_count(feed)
         groups: dict[str, dict[str, tuple[list[Array], list[Array]]]] = defaultdict(dict)
-        detected = detections.OUTPUTS if self.criteria.least_score is not None and detections.are_in(want) else ()
+        thresholds = self.criteria.thresholds if detections.are_in(want) else None
+        detected = detections.OUTPUTS if thresholds else ()
         for name, expected in want.items():
             if name not in got:
                 self.faults.setdefault(name, "is missing")
@@ -74,8 +75,8 @@ class OutputJudge:
                 groups[self.criteria.selected[name]][name] = items
             elif scored and name not in detected:
                 self._add_values(name, label, feed, actual, expected)
-        if detected and scored and self.faults.keys().isdisjoint(detected):
-            self._add_detections(label, got, want)
+        if thresholds and scored and self.faults.keys().isdisjoint(detected):
+            self._add_detections(label, got, want, thresholds.score)
         for lists in groups.values():
             for names in sets.same_counts(lists):
                 self._add_sets(label, {name: lists[name] for name in names})
@@ -108,12 +109,12 @@ class OutputJudge:
             table = [(Piece(channel_axes=(-1,)), got[None], want[None])] if sets.is_table(want) else []
             self.tallies[name].add(label, got[None], want[None], table, 1)
 
-    def _add_detections(self, label: str, got: Tensors, want: Tensors) -> None:
+    def _add_detections(self, label: str, got: Tensors, want: Tensors, threshold: float) -> None:
         if fault := detections.form_fault({name: got[name] for name in detections.OUTPUTS if name in want}):
             self.faults[COUNT] = f"{fault}, at {label}"
             return
         radius = self.criteria.levels(Part(BOXES))["error"].fail
-        for image in detections.matched(got, want, self.criteria.least_score or 0.0, radius):
+        for image in detections.matched(got, want, threshold, radius):
             self.tallies[BOXES].whole.agreement.add(image.found, image.total)
             for name, rows in image.want.items():
                 self._add_items(name, label, image.got[name], rows)

@@ -9,9 +9,10 @@ from pathlib import Path
 from ..config.profile import Profile
 from ..graph.arrays import Feed
 from ..graph.cpu_runner import GraphRunError, GraphRunner
-from . import detections
 from .arbitration import REDRAWS, Rounding, Ruling, arbitrate
 from .compare import Comparison
+from .detection_ties import aligned
+from .detections import Thresholds
 from .jittered_graph import JitteredGraph
 from .probes import random_feed
 from .references import ORDINARY, Reference
@@ -52,15 +53,15 @@ class ExportedGraph:
         self.jittered = JitteredGraph(graph)
 
     def ruling(self, runner: GraphRunner, feed: Feed, want: Feed, rounding: Rounding) -> Ruling:
-        """On the runner's outputs. Detections with close scores may come in either order."""
-        if detections.METADATA_KEY not in runner.session.get_modelmeta().custom_metadata_map:
+        """On the runner's outputs. Those of `postprocess` are first put in the reference's order."""
+        if not (thresholds := Thresholds.among(runner.session.get_modelmeta().custom_metadata_map)):
             return arbitrate(runner.run(feed), feed, want, rounding, self.jittered)
 
         def jittered(feed: Feed, amplitude: float, seed: int) -> Feed | None:
             outputs = self.jittered(feed, amplitude, seed)
-            return outputs and detections.in_order_of(want, outputs)
+            return outputs and aligned(outputs, want, thresholds)
 
-        return arbitrate(detections.in_order_of(want, runner.run(feed)), feed, want, rounding, jittered)
+        return arbitrate(aligned(runner.run(feed), want, thresholds), feed, want, rounding, jittered)
 
     def on_fresh_values(self, runner: GraphRunner, reference: Reference) -> Ruling | None:
         """The ruling at the reference's sizes, on the first random values that meet no tie."""

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from ...checks import detections
 from ...checks.compare import compare_outputs
+from ...checks.detection_ties import aligned
+from ...checks.detections import Thresholds
 from ...config import Config
 from ...config.postprocess_section import BOXES, COUNT, EXTRAS, LABELS, SCORES, NmsSettings
 from ...errors import ConversionError, Diagnostic, InputError
@@ -93,7 +94,7 @@ def _append(model: ir.Model, head: Head, settings: NmsSettings, config: Config) 
     graph.outputs.clear()
     graph.outputs.extend(outputs.values())
     name_interface(model, config.profile, list(outputs))
-    model.metadata_props[detections.METADATA_KEY] = str(settings.score)
+    model.metadata_props.update(Thresholds(settings.score, settings.iou).as_metadata())
 
 
 def _replace_outputs(
@@ -111,7 +112,7 @@ def _replace_outputs(
         message = f"at {probe.label}, the graph does not run with `postprocess`"
         raise ConversionError(Diagnostic(message, config.where("postprocess"), (str(error),))) from None
     want = detections_in(probe.outputs, head, settings)
-    agrees = not compare_outputs(detections.in_order_of(want, got), want).problem
+    agrees = not compare_outputs(aligned(got, want), want).problem
     if not agrees:
         want = {name: got[name] for name in want}
         if probe.origin != "edge":
@@ -132,7 +133,7 @@ def _require_right_for(
     wrong = set(range(len(got[COUNT])))
     for shift in (0, -_IOU_ROUNDING, _IOU_ROUNDING):
         want = detections_in(anchors, head, settings.model_copy(update={"iou": settings.iou + shift}))
-        ordered = detections.in_order_of(want, got)
+        ordered = aligned(got, want)
         wrong = {image for image in wrong if compare_outputs(_of(ordered, image), _of(want, image)).problem}
         if not wrong:
             return
