@@ -14,7 +14,7 @@ from .fitting import BadData, RowSource
 
 _OVERSHOOT = 1 / 8
 """Of a frame's range: what bicubic resampling adds."""
-_DARK = 1 / 100
+_DARK = 1 / 20
 """Floats that all stay under this share of a frame's range have been scaled already."""
 
 

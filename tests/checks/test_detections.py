@@ -37,7 +37,7 @@ def agrees(got, want, size=24):
         pytest.param([(3000, 0.4, 0), (4000, 0.400001, 1)], [(3000, 0.400001, 0), (4000, 0.4, 1)], id="order"),
         pytest.param([(3000, 0.250001, 0)], [], id="score"),
         pytest.param([], [(10.001, 0.4, 0)], id="overlap"),
-        pytest.param([(3000, 0.4, 0)], [(3004, 0.4, 0)], id="rivals"),
+        pytest.param([(3000, 0.4, 0)], [(3008, 0.4, 0)], id="rivals"),
         pytest.param([(3000, 0.4, 0)], [(3000, 0.4, 1)], id="classes"),
     ],
 )
