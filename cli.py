@@ -40,6 +40,7 @@ Precisions = Annotated[
 Fp16 = Annotated[bool, Option("--fp16", help="Short for --precision fp16.")]
 Int8 = Annotated[bool, Option("--int8", help="Short for --precision int8.")]
 Force = Annotated[bool, Option("--force", help="Make everything again, even what is up to date.")]
+Quick = Annotated[bool, Option("--quick", help="Few probes and no search, to try a config. Not for deployment.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document in place of the summary.")]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Write the checks as JUnit XML.")]
 RequireGpu = Annotated[bool, Option("--require-gpu", help="Exit with 3 if no GPU can run the engine check.")]
@@ -108,6 +109,7 @@ def _convert(
     out: Path | None,
     precisions: tuple["Precision", ...],
     force: bool,
+    quick: bool,
     require_gpu: bool,
     jobs: int = 1,
 ) -> None:
@@ -120,6 +122,7 @@ def _convert(
             out=str(out) if out else None,
             precisions=precisions,
             force=force,
+            quick=quick,
             require_gpu=require_gpu,
             progress=progress,
             supervision=Supervision(publisher.echo),
@@ -140,6 +143,7 @@ def export_or_fix(
     fp16: Fp16 = False,
     int8: Int8 = False,
     force: Force = False,
+    quick: Quick = False,
     as_json: Json = False,
     junit: Junit = None,
     require_gpu: RequireGpu = False,
@@ -147,7 +151,7 @@ def export_or_fix(
     quiet: Quiet = False,
 ) -> None:
     with _reporting(str(context.info_name), as_json, verbose, junit, quiet) as publisher:
-        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, require_gpu)
+        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, quick, require_gpu)
 
 
 @app.command("verify", help="Check the files that are there. Makes nothing.")
@@ -160,6 +164,7 @@ def build_or_verify(
     fp16: Fp16 = False,
     int8: Int8 = False,
     force: Force = False,
+    quick: Quick = False,
     as_json: Json = False,
     junit: Junit = None,
     require_gpu: RequireGpu = False,
@@ -167,7 +172,7 @@ def build_or_verify(
     quiet: Quiet = False,
 ) -> None:
     with _reporting(str(context.info_name), as_json, verbose, junit, quiet) as publisher:
-        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, require_gpu)
+        _convert(publisher, [target], out, _precisions(precision, fp16, int8), force, quick, require_gpu)
 
 
 @app.command()
@@ -178,6 +183,7 @@ def run(
     fp16: Fp16 = False,
     int8: Int8 = False,
     force: Force = False,
+    quick: Quick = False,
     as_json: Json = False,
     junit: Junit = None,
     require_gpu: RequireGpu = False,
@@ -190,7 +196,7 @@ def run(
     With several configs it goes on after a failure and exits with the worst code, and --out gets a folder for each.
     """
     with _reporting("run", as_json, verbose, junit, quiet) as publisher:
-        _convert(publisher, targets, out, _precisions(precision, fp16, int8), force, require_gpu, jobs)
+        _convert(publisher, targets, out, _precisions(precision, fp16, int8), force, quick, require_gpu, jobs)
 
 
 @app.command()

@@ -125,7 +125,7 @@ def _capture_module(model: Any, config: Config, graph: Path, scratch: Path) -> t
         return capture_module(model, config, graph, scratch)
     except ConversionError as refusal:
         # The search must not run into the time limit, which would lose the refusal.
-        if time.monotonic() - started < config.export.timeout / 30:
+        if not config.quick and time.monotonic() - started < config.export.timeout / 30:
             name_convertible_parts(refusal, model, config, export_part)
         raise
 

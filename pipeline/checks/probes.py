@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -24,6 +24,16 @@ def probe_sizes(profile: Profile, between: int = 4, seed: int = 0) -> list[Sizes
             # Every other probe is left as drawn, so that even sizes are met too.
             chosen.append(fresh[0] if index % 2 else max(fresh, key=_awkwardness))
     return [sizes for index, sizes in enumerate(chosen) if sizes not in chosen[:index]]
+
+
+def halved(profile: Profile, sizes: Sizes, is_small: Callable[[Sizes], bool]) -> Sizes:
+    """Every dimension goes half the way to its min, until the sizes are small or can go no further."""
+    while not is_small(sizes):
+        smaller = {name: dim.sizes[dim.sizes.index(sizes[name]) // 2] for name, dim in profile.dims.items()}
+        if smaller == sizes:
+            break
+        sizes = smaller
+    return sizes
 
 
 def _awkwardness(sizes: Sizes) -> int:

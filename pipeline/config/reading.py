@@ -61,6 +61,8 @@ class Config:
     preprocess: dict[str, Preprocessing] = field(default_factory=dict)
     """`profile` has the raw frames in place of these inputs."""
     postprocess: PostprocessSettings | None = None
+    quick: bool = False
+    """Few probes and no search, by `--quick`. No file states it."""
     _declared: Profile | None = field(default=None, repr=False)
 
     @property

@@ -19,7 +19,7 @@ from ..config import Precision
 from ..config.profile import Sizes, TensorSpec
 from ..errors import Diagnostic, InputError
 from ..graph.arrays import Array
-from ..store.manifest import Manifest, open_folder
+from ..store.manifest import QUICK_RESULT, Manifest, open_folder
 from ..store.structure import rebuild, tensors_in
 from . import arguments
 from .load_check import check_once
@@ -63,6 +63,8 @@ def open_session(
 
         return CpuSession(manifest.typed_graph(folder, precision))
     stored = manifest.engine(folder, precision)
+    if manifest.is_quick(stored.precision):
+        warnings.warn(f"{folder}: {QUICK_RESULT}", stacklevel=3)
     if check and (doubt := check_once(folder, manifest, stored)):
         warnings.warn(str(doubt), stacklevel=3)
     return open_stored(folder, manifest, stored)

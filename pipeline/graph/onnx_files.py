@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -67,13 +68,20 @@ def _write_external(name: str, array: Array, stream: BinaryIO) -> onnx.TensorPro
     return tensor
 
 
+def link_graph(source: Path, target: Path) -> None:
+    """Stores a graph once under two names, where it can. Neither file may then be written to."""
+    if not data_file(source).exists():  # onnx refuses to load external data that has a hard link
+        with suppress(OSError):  # as on FAT, and on some network drives
+            return os.link(source, target)
+    copy_graph(source, target)
+
+
 def copy_graph(source: Path, target: Path) -> None:
     """Copies a graph without reading its external weights."""
     data_file(target).unlink(missing_ok=True)
     if not data_file(source).exists():
         shutil.copyfile(source, target)
         return
-    # A hard link would be cheaper, but onnx refuses to load external data that has one.
     shutil.copyfile(data_file(source), data_file(target))
     model = onnx.load(source, load_external_data=False)
     tensors = list(model.graph.initializer)

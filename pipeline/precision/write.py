@@ -24,7 +24,7 @@ from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
 from ..graph.files import Document, write_graph
-from ..graph.onnx_files import copy_graph, remove_graph
+from ..graph.onnx_files import link_graph, remove_graph
 from ..graph.passes import copy_document, make_names_unique
 from ..graph.shapes import declare_inputs
 from ..graph.shapes.declared import read_declared
@@ -93,11 +93,11 @@ def write_precision(
 ) -> PrecisionResult:
     """`classic` is the fixed graph for classic TensorRT, and where to write that in this precision."""
     if precision == "fp32":
-        copy_graph(fixed, target)
+        link_graph(fixed, target)
         if classic:
-            copy_graph(*classic)
+            link_graph(*classic)
         return PrecisionResult()
-    stored = load_references(references)
+    stored, config = load_references(references), _with_no_search(config) if config.quick else config
     if not typical(stored):
         advice = "raise `verify.reference_megabytes` or `verify.reference_seconds`"
         raise ConversionError(Diagnostic(f"{precision} needs reference values, and none were stored", help=advice))
@@ -118,6 +118,11 @@ def write_precision(
             remove_graph(for_classic[1])
             warning = portable_instead(precision, error.diagnostics[0])
             return replace(result, check=check, warnings=(*result.warnings, warning))
+
+
+def _with_no_search(config: Config) -> Config:
+    changes = {"search": False, "target": None, "samples": min(config.calibration.samples, FEW_SAMPLES)}
+    return replace(config, calibration=config.calibration.model_copy(update=changes))
 
 
 def _read(fixed: Path) -> Document:

@@ -22,6 +22,7 @@ def _model(result: Result) -> dict[str, Any]:
     return {
         "name": result.name,
         "exit_code": result.exit_code,
+        **({"quick": True} if result.quick else {}),
         "folder": result.folder and str(result.folder),
         "stages": [asdict(step) for step in result.steps],
         "checks": [asdict(check) for check in result.checks],

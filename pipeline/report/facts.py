@@ -72,7 +72,7 @@ def verdict(result: Result) -> str:
     if result.error:
         return {2: "bad input", 3: "this machine lacks something"}.get(result.exit_code, "failed")
     skipped = sorted({check.name for check in result.checks if check.status == "not_run"})
-    return "done" + "".join(f", {name} check not run" for name in skipped)
+    return ("done, a quick result" if result.quick else "done") + "".join(f", {name} check not run" for name in skipped)
 
 
 def details(result: Result, kind: StageKind, precision: Precision | None = None) -> dict[str, Any]:

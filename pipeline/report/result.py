@@ -37,6 +37,8 @@ class Result:
     error: Pth2trtError | None = None
     source_folder: Path | None = None
     """The base of the file names in diagnostics."""
+    quick: bool = False
+    """It rests on a run with `--quick`."""
 
     @property
     def exit_code(self) -> int:

@@ -27,6 +27,8 @@ class Keywords(TypedDict, total=False):
     """In place of the config's."""
     force: bool
     """Make everything again."""
+    quick: bool
+    """Few probes and no search, for trying a config. A full run makes such a result again."""
     require_gpu: bool
     """Raise MachineError if the engine cannot be run here."""
     progress: Callable[[str], None]
@@ -81,6 +83,7 @@ def _call(command: Command, config: Target, module: object, keywords: Keywords) 
         precisions=named_precisions(keywords.get("precision") or ()),
         force=keywords.get("force", False),
         require_gpu=keywords.get("require_gpu", False),
+        quick=keywords.get("quick", False),
         module=module,
         progress=lambda _, stage, activity: listener(f"{stage}: {activity}" if activity else stage) if stage else None,
     )

@@ -31,6 +31,7 @@ def execute(command: Command, target: Path | Config, options: Options) -> Result
         if isinstance(target, Path):
             result = replace(result, source_folder=target.absolute().parent)
         config, path = _open(command, target, options)
+        config = replace(config, quick=options.quick and command != "verify")
         result = replace(result, name=config.name, source_folder=config.folder, warnings=config.warnings)
         if options.require_gpu and not find_gpu():
             raise MachineError(f"--require-gpu was given, and {why_no_gpu()}")
@@ -153,6 +154,7 @@ def _execute_locked(result: Result, config: Config, output: OutputFolder, option
         return completed(result, job)
     except Exception as error:
         job.keep_only()
+        output.drop_checkpoint()
         return failed(result, job, explain_failure(error))
     finally:
         job.keep_only()

@@ -12,6 +12,7 @@ from ..errors import ConversionError, Diagnostic, Pth2trtError
 from ..report.html import render_html
 from ..report.result import Result
 from ..report.terminal import shown_path
+from ..store.manifest import QUICK_RESULT
 from ..store.ownership import LEFT_BY_FAILURE
 from .failures import NoRoomError, no_room
 from .job import Job
@@ -23,10 +24,16 @@ _NEARLY_FULL = 1 << 16
 
 def completed(result: Result, job: Job) -> Result:
     warnings = [*result.warnings, *job.warnings, *(w for check in job.checks.values() for w in check.warnings)]
+    checks = tuple(job.checks.values())
+    records = [record for name, record in job.manifest.stages.items() if name in job.steps or name == "export"]
+    if quick := any(record.is_quick for record in records) or bool(result.error and job.config.quick):
+        checks = tuple(replace(check, summary=f"quick: {check.summary}") for check in checks)
+        warnings.append(QUICK_RESULT)
     return replace(
         result,
         folder=job.output.path,
-        checks=tuple(job.checks.values()),
+        quick=quick,
+        checks=checks,
         warnings=tuple(dict.fromkeys(warnings)),
         steps=tuple(job.steps.values()),
         manifest=job.manifest.document(),
@@ -55,6 +62,7 @@ def promote(job: Job, result: Result) -> None:
     for file in moved:
         output.digests.moved(output.path / file, manifest.artifacts[file].sha256)
     clear_failed(job)
+    output.forget_interrupted()
 
 
 def record_checks(job: Job, result: Result) -> None:

@@ -38,6 +38,7 @@ class Options:
     precisions: tuple[Precision, ...] = ()
     force: bool = False
     require_gpu: bool = False
+    quick: bool = False
     module: Any = None
     """A live `nn.Module`, in place of the config's model."""
     progress: Callable[[str, str, str], None] = lambda model, stage, activity: None
@@ -112,7 +113,11 @@ class Job:
         if self.has_model or isinstance(stage, Build):
             now, then = stage.settings_digests(self.config), record.key.settings
             names = [name for name in now | then if name in then or name not in stage.settings_since_release]
-            yield from (f"`{name}` in the config" for name in names if now.get(name) != then.get(name))
+            released = stage.released_digests(self.config)
+            changed = (
+                name for name in names if then.get(name) not in (now.get(name), released.get(name, now.get(name)))
+            )
+            yield from (f"`{name}` in the config" for name in changed)
         if self.has_model:
             yield from self.dependencies.changed(record.sources)
             # Such as a newer kind of checkpoint in the folder that `weights` names.

@@ -14,6 +14,7 @@ from ..errors import ConversionError, Diagnostic, InputError
 from ..report.result import Command, Step
 from ..store.dependencies import UNKNOWN
 from ..store.manifest import Artifact, Key, Record, read_manifest
+from ..store.output_folder import CHECKPOINT
 from ..store.settings import as_exported
 from .build_failures import is_worth_locating, locate
 from .job import LIVE_MODULE, Job
@@ -31,7 +32,7 @@ def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
     if builds:
         trt.backend_identity(job.config.build)  # a missing TensorRT is told now, not after the export
     refuse_to_lose_files(job, stages)  # and so is a missing checkpoint, without waiting for PyTorch
-    spares = {} if job.options.force or not job.has_model else _passed_in_failed_run(job)
+    spares = {} if job.options.force or not job.has_model else _passed_in_unfinished_runs(job)
     for index, stage in enumerate(stages):
         if not job.has_model and _comes_with_folder(job, stage):
             continue
@@ -39,12 +40,10 @@ def make(job: Job, command: Command, precisions: Sequence[Precision]) -> None:
         record = job.manifest.stages.get(stage.name)
         if record and not job.options.force and _is_current(job, stage, record, key, job.output.path):
             _accept(job, stage, record)
-        elif (record := spares.get(stage.name)) and _is_current(job, stage, record, key, job.output.failed):
-            for file in record.artifacts:
-                (job.output.failed / file).replace(job.output.staging / file)
-            _accept(job, stage, record)
-        else:
+            continue
+        if not any(_take_over(job, stage, key, folder, passed) for folder, passed in spares.items()):
             _run(job, stage, key, stages[index + 1 :])
+        job.output.checkpoint(job.manifest)
     for build in builds:
         _check_engine(job, build)
     if builds:
@@ -68,6 +67,8 @@ def _check_engine(job: Job, stage: Build) -> None:
 def _is_current(job: Job, stage: Stage, record: Record, key: Key, folder: Path) -> bool:
     if record.key != key or record.failed or UNKNOWN in record.sources.values():
         return False
+    if record.is_quick and not job.config.quick:
+        return False
     return not any(job.changes_since(stage, record)) and _all_intact(job, record, folder)
 
 
@@ -79,17 +80,31 @@ def _is_intact(job: Job, path: Path, artifact: Artifact) -> bool:
     return path.is_file() and job.output.digests.file(path) == artifact.sha256
 
 
-def _passed_in_failed_run(job: Job) -> dict[str, Record]:
-    """A failed calibration should not cost the next try another export."""
-    with suppress(OSError, InputError):
-        return read_manifest(job.output.failed / job.manifest.file).stages
-    return {}
+def _passed_in_unfinished_runs(job: Job) -> dict[Path, dict[str, Record]]:
+    """By the folder of their files. A failed or interrupted calibration should not cost the next try another export."""
+    output, passed = job.output, {}
+    for folder, home in ((output.interrupted, output.interrupted / CHECKPOINT), (output.failed, output.failed)):
+        with suppress(OSError, InputError):
+            passed[folder] = read_manifest(home / job.manifest.file).stages
+    return passed
+
+
+def _take_over(job: Job, stage: Stage, key: Key, folder: Path, passed: dict[str, Record]) -> bool:
+    if not ((record := passed.get(stage.name)) and _is_current(job, stage, record, key, folder)):
+        return False
+    for file in record.artifacts:
+        (folder / file).replace(job.output.staging / file)
+    _accept(job, stage, record)
+    return True
 
 
 def _comes_with_folder(job: Job, stage: Stage) -> bool:
     """Whether the stage is taken as it is, there being no model. Refuses where it would need one."""
     # An engine depends on this machine, so it goes by its key.
     record = None if isinstance(stage, Build) else job.manifest.current.get(stage.name)
+    if record and record.is_quick and not job.config.quick:
+        remedy = "run `pth2trt fix CONFIG` where the model is, or pass --quick"
+        raise InputError(Diagnostic("the folder holds a quick result, and a full one needs the model", help=remedy))
     if record and not record.failed and (stage.needs_model or _all_intact(job, record, job.output.path)):
         _accept(job, stage, record)
         return True
@@ -133,7 +148,8 @@ def _make(job: Job, stage: Stage, key: Key, work: Callable[[], Outcome]) -> None
         made = [job.output.staging / file for file in sorted(job.output.staged() - before)]
         artifacts = {path.name: Artifact(job.output.digests.file(path), path.stat().st_size) for path in made}
         sources = job.dependencies.record(outcome.observed) if outcome.observed else {LIVE_MODULE: UNKNOWN}
-        _accept(job, stage, Record(key, sources, artifacts, outcome.checks, outcome.details, outcome.warnings))
+        details = outcome.details | ({"quick": True} if job.config.quick and stage.has_quick_form else {})
+        _accept(job, stage, Record(key, sources, artifacts, outcome.checks, details, outcome.warnings))
         job.stop_if_failed()
 
 

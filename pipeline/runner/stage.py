@@ -15,6 +15,7 @@ from ..checks.check import Check, CheckName
 from ..checks.classic import with_classic
 from ..config import Config, Precision
 from ..config.files import data_files, model_files
+from ..config.rule_names import GRAPH_RULES
 from ..engine import trt
 from ..engine.target import Runtime
 from ..errors import Diagnostic
@@ -83,6 +84,11 @@ class Stage(ABC):
         """Whether the output folder alone is too little to make it from."""
         return True
 
+    @property
+    def has_quick_form(self) -> bool:
+        """Whether `--quick` changes its work. The others are quick only by the references that they are given."""
+        return self.kind == "export" or (self.kind == "precision" and self.precision != "fp32")
+
     def takes(self, manifest: Manifest) -> str:
         """The graph that it starts from, if any."""
         return manifest.file_of(self.follows, self.precision) if self.follows else ""
@@ -149,6 +155,10 @@ class Stage(ABC):
     def settings_digests(self, config: Config) -> dict[str, str]:
         return {name: value_digest(value) for name, value in (config.profile.stored() | self.settings(config)).items()}
 
+    def released_digests(self, config: Config) -> dict[str, str]:
+        """Of the settings that the first release read more of. Its records are no staler for that."""
+        return {}
+
     def key(self, config: Config, manifest: Manifest) -> Key:
         """`manifest` holds the earlier stages, up to date."""
         taken = {file: manifest.artifacts[file].sha256 for file in self.files_taken(config, manifest)}
@@ -174,7 +184,7 @@ class Export(Stage):
             "outputs": config.outputs,
             "data": _data_settings(config),
             "export": stated_values(config.export),
-            "fix.disable": config.fix.disable,
+            "fix.disable": [name for name in config.fix.disable if name not in GRAPH_RULES],
             "verify": stated_values(config.verify, leave_out={"tolerance", "timeout"}),
             **{name: value for name, value in optional.items() if value},  # unset, they change no key
         }
@@ -187,6 +197,9 @@ class Export(Stage):
 
     def settings_digests(self, config: Config) -> dict[str, str]:
         return super().settings_digests(config.as_declared())
+
+    def released_digests(self, config: Config) -> dict[str, str]:
+        return {"fix.disable": value_digest(config.fix.disable)}
 
     def files_read(self, config: Config) -> Sequence[Path]:
         return model_files(config)

@@ -24,6 +24,9 @@ from .structure import Structure, tensors_in, without
 FORMAT = 1
 SUFFIX = ".manifest.json"
 _REMEDY = "run `pth2trt run` on the config to make the folder again"
+QUICK_RESULT = Diagnostic(
+    "this is a quick result, from few probes and no search", help="run it without --quick before you deploy it"
+)
 
 StageKind = Literal["export", "fix", "precision", "build"]
 _ENDINGS = {"export": ".onnx", "fix": ".fixed.onnx", "precision": ".{}.onnx", "build": ".{}.engine"}
@@ -63,6 +66,10 @@ class Record:
     @property
     def failed(self) -> bool:
         return any(check.status == "failed" for check in self.checks)
+
+    @property
+    def is_quick(self) -> bool:
+        return bool(self.details.get("quick"))
 
     def with_check(self, check: Check) -> Record:
         if all(old.name != check.name for old in self.checks):
@@ -243,6 +250,10 @@ class Manifest:
     def engine_precisions(self) -> tuple[Precision, ...]:
         return precisions_among(self.current, "build")
 
+    def is_quick(self, precision: str) -> bool:
+        """Whether the graph of that precision, and so its engine, comes from a run with `--quick`."""
+        return bool(self.detail("export", "quick") or self.detail(f"precision.{precision}", "quick"))
+
     def precisions(self, kind: StageKind) -> tuple[Precision, ...]:
         """Those at which the `precision` or the `build` stage has run."""
         return precisions_among(self.stages, kind)
@@ -314,6 +325,7 @@ class Manifest:
         return {
             "format": FORMAT,
             "name": self.name,
+            **({"quick": True} if any(record.is_quick for record in current.values()) else {}),
             "versions": {tool: version for r in current.values() for tool, version in r.key.tools.items()},
             "sources": {source: digest for r in current.values() for source, digest in r.sources.items()},
             **self.declared.stored(),

@@ -17,6 +17,8 @@ from .manifest import SUFFIX, Manifest, is_plain_name
 from .ownership import Ownership
 
 STATE = ".pth2trt"
+CHECKPOINT = ".checkpoint"
+"""In staging, the folder of a manifest of the stages that have passed so far."""
 
 
 class OutputFolder:
@@ -26,6 +28,8 @@ class OutputFolder:
         self.path = path
         self.staging = path / STATE / "staging"
         self.failed = path / f"{name}.failed"
+        self.interrupted = path / STATE / "interrupted"
+        """What was in staging when a command was stopped."""
         self.digests = Digests()
         self.writable = True
         self._journal = path / STATE / "journal.json"
@@ -74,6 +78,19 @@ class OutputFolder:
     def staged(self) -> set[str]:
         return {path.name for path in self.staging.iterdir() if path.is_file()}
 
+    def checkpoint(self, manifest: Manifest) -> None:
+        """Nothing is flushed, since a file is hashed before it is used again."""
+        (folder := self.staging / CHECKPOINT).mkdir(exist_ok=True)
+        (folder / "draft").write_text(manifest.text(), encoding="utf-8")
+        (folder / "draft").replace(folder / manifest.file)
+
+    def drop_checkpoint(self) -> None:
+        shutil.rmtree(self.staging / CHECKPOINT, ignore_errors=True)
+
+    def forget_interrupted(self) -> None:
+        self.drop_checkpoint()
+        shutil.rmtree(self.interrupted, ignore_errors=True)
+
     def promote(self, remove: Iterable[str] = ()) -> None:
         """Move every staged file into the folder, the manifest last."""
         files = sorted(self.staged(), key=lambda file: (file.endswith(SUFFIX), file))
@@ -107,9 +124,12 @@ class OutputFolder:
         return self.path / STATE / f"{manifest}.spare"
 
     def _settle(self) -> None:
-        """Finish a promotion that was cut short, and throw away files that no journal vouches for."""
+        """Finish a promotion that was cut short, and throw away files that no journal or checkpoint vouches for."""
         if self.has_unfinished_promotion():
             self._finish_promotion()
+        elif (self.staging / CHECKPOINT).is_dir():
+            shutil.rmtree(self.interrupted, ignore_errors=True)
+            self.staging.replace(self.interrupted)
         for folder in (self.staging, self._discarded):
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -164,9 +164,9 @@ class Coverage:
         return True
 
     def _matches_across(self, variant: Variant, region: Region) -> bool:
-        every_other_example = self.space.solve(self.regions.domain(region)).examples[::2]
-        for sizes in every_other_example:
-            self.probes.at({**region.variant.example, **sizes})
+        domain = self.regions.domain(region)
+        for index, sizes in enumerate(self.space.solve(domain).examples[::2]):
+            self.probes.where(domain.at, sizes, region.variant.example, spare=index > 0)
         self._probe_guards(region.variant, region)
         return any(probe.outputs for probe in self._inside(region)) and not self._failures(variant, region)
 
@@ -178,9 +178,9 @@ class Coverage:
     def _failures(self, variant: Variant, region: Region) -> list[Failure]:
         candidate = self._candidate(variant)
         if len(self.regions.all) > 1:
-            examples = self.space.solve(self.regions.domain(region)).examples
-            for sizes in (examples[0], examples[-1]):
-                self.probes.at({**region.variant.example, **sizes})
+            examples = self.space.solve(domain := self.regions.domain(region)).examples
+            self.probes.where(domain.at, examples[0], region.variant.example)
+            self.probes.where(domain.at, examples[-1], region.variant.example, spare=True)
         # What is already known to fail needs no more probes.
         if not (failures := candidate.failures(self._inside(region), self.probes)):
             self._probe_guards(variant, region)
@@ -208,9 +208,10 @@ class Coverage:
             seen = [probe for probe in self.probes.answered if condition.at(probe.sizes)]
             if (tried >= len(ends) and seen) or self._guard_probes >= MAX_GUARD_PROBES:
                 return
-            if not any(sizes.items() <= probe.sizes.items() for probe in self.probes.all):
-                self._guard_probes += 1
-                self.probes.at({**example, **sizes})
+            known = [probe for probe in self.probes.all if sizes.items() <= probe.sizes.items()]
+            if not known or not (seen or any(probe.raised for probe in known)):
+                self._guard_probes += not known
+                self.probes.where(condition.at, sizes, example, spare=bool(seen))
 
     def _blame(self, region: Region, failures: list[Failure]) -> None:
         """Make the guards that fail where the graph does into the region's borders."""

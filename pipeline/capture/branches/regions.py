@@ -60,9 +60,10 @@ class Regions:
 
     def add(self, example: Sizes) -> Region:
         self._space.anchors.append(example)
-        rejected = self._probes.at(example).raised is not None
+        self._probes.at(example, spare=True)
         variant = trace_variant(self._tracer, example, self._max_variants)
-        region = Region(variant, rejected=rejected and variant.failed is not None)
+        rejected = variant.failed is not None and self._probes.at(example).raised is not None
+        region = Region(variant, rejected=rejected)
         self._keep_sizes_symbolic(region)
         if variant.failed and not rejected:
             raise untraceable(variant, self._tracer.wrapped)

@@ -67,7 +67,7 @@ class Variant:
     def footprint_model(self) -> Callable[[Sizes], Footprint]:
         """A function from sizes to what one call takes there."""
         trace = self.traces[0]
-        values = (node.meta.get("val") for _, node in self.nodes() if not getattr(node.target, "is_view", False))
+        values = (node.meta.get("val") for each in self.traces for node in _activations(each))
         inner = [_bytes(trace, value) for value in values if isinstance(value, torch.Tensor)]
         outputs = [_bytes(trace, tensor) for tensor in _outputs(trace)]
 
@@ -77,6 +77,17 @@ class Variant:
             return Footprint(max(each, default=0), sum(each), sum(measured[formula] for formula in outputs))
 
         return footprint
+
+
+def _activations(trace: Trace) -> Iterator[torch.fx.Node]:
+    """Neither views, nor what is worked out from weights alone, such as a cast or a normalised copy of one."""
+    graph, given = trace.program.graph, trace.program.graph_signature.user_inputs
+    weights = {node for node in graph.nodes if node.op == "placeholder" and node.name not in given}
+    for node in (node for node in graph.nodes if node.op == "call_function"):
+        if node.all_input_nodes and weights.issuperset(node.all_input_nodes):
+            weights.add(node)
+        elif not getattr(node.target, "is_view", False):
+            yield node
 
 
 def _outputs(trace: Trace) -> list[torch.Tensor]:

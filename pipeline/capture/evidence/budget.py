@@ -9,6 +9,9 @@ from ...checks.probes import feed_bytes
 from ...config import Config
 from ...config.profile import Sizes
 
+_CHEAP = 0.5
+"""In nominal seconds."""
+
 
 @dataclass(frozen=True)
 class Footprint:
@@ -24,6 +27,7 @@ class Budget:
         """`measure` counts the work of one call, and says at which sizes."""
         self.bytes = self.bytes_left = int(config.verify.reference_megabytes * 2**20)
         self.seconds = config.verify.reference_seconds
+        self._is_stated = "reference_seconds" in config.verify.model_fields_set
         self.footprint: Callable[[Sizes], Footprint] = self._inputs_alone
         self._profile, self._measure = config.profile, measure
         self._measured: tuple[Sizes, float] | None = None
@@ -36,6 +40,10 @@ class Budget:
             and needed.largest_tensor <= self.bytes
             and self.work(sizes) <= (self.seconds - sum(map(self.work, paid_for))) / 2
         )
+
+    def is_cheap(self, sizes: Sizes) -> bool:
+        """Enough so for a probe that the evidence could do without. One who states a budget means it to be spent."""
+        return self._is_stated or self.work(sizes) <= _CHEAP
 
     def work(self, sizes: Sizes) -> float:
         """In nominal seconds. It is counted once, and taken to grow as the tensors do."""

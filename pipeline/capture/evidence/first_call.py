@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...checks.probes import feed_bytes, probe_sizes
+from ...checks.probes import feed_bytes, halved, probe_sizes
 from ...config import Config
 from ...config.profile import Profile, Sizes, describe
 from ...errors import Diagnostic, InputError
@@ -17,7 +17,7 @@ _BUDGET_SHARE = 64
 
 def first_answer(probes: ProbeSet, config: Config) -> Probe:
     tried = []
-    for sizes in _candidates(probes.profile, probes.budget.bytes // _BUDGET_SHARE):
+    for sizes in _candidates(probes.profile, probes.budget.bytes // _BUDGET_SHARE, config.quick):
         tried.append(probes.at(sizes))
         if tried[-1].outputs:
             return tried[-1]
@@ -50,20 +50,14 @@ def smallest_plain_size(profile: Profile) -> Sizes:
     return profile.nearest_allowed(_unremarkable(profile, profile.corner("min")))
 
 
-def _candidates(profile: Profile, max_bytes: int) -> Iterator[Sizes]:
-    opt = profile.nearest_allowed(_shrunk(profile, profile.corner("opt"), max_bytes))
+def _candidates(profile: Profile, max_bytes: int, quick: bool) -> Iterator[Sizes]:
+    if quick:
+        yield smallest_plain_size(profile)
+    opt = halved(profile, profile.corner("opt"), lambda sizes: feed_bytes(profile, sizes) <= max_bytes)
+    opt = profile.nearest_allowed(opt)
     yield profile.nearest_allowed(_unremarkable(profile, opt))
     yield opt
     yield from probe_sizes(profile)
-
-
-def _shrunk(profile: Profile, sizes: Sizes, max_bytes: int) -> Sizes:
-    while feed_bytes(profile, sizes) > max_bytes:
-        smaller = {name: dim.sizes[dim.sizes.index(sizes[name]) // 2] for name, dim in profile.dims.items()}
-        if smaller == sizes:
-            break
-        sizes = smaller
-    return sizes
 
 
 def _unremarkable(profile: Profile, near: Sizes) -> Sizes:

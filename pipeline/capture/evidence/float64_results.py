@@ -15,7 +15,7 @@ _COST = 30
 
 def add_float64_results(probes: ProbeSet) -> None:
     """One small probe shows whether the others need theirs."""
-    if not (in_float64 := probes.reference.in_float64):
+    if not (in_float64 := probes.reference.in_float64) or probes.config.quick:
         return
     budget, first, spent = probes.budget, probes.roomy(probes.ordinary), 0.0
     for probe in [first, *sorted(probes.ordinary, key=lambda probe: budget.work(probe.sizes))]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...checks.arbitration import Jittered, Rounding
 from ...checks.compare import kind_of
-from ...checks.probes import probe_sizes, random_feed, scattered_masks
+from ...checks.probes import halved, probe_sizes, random_feed, scattered_masks
 from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
 from ...checks.state import CarriedState
 from ...config import Config
@@ -100,6 +100,7 @@ class ProbeSet:
         if self._sequences and self._sequences.grows:
             self._stream = list(self._sequences.carried_through(self._stream))
         self.data = self._stream[:DATA_BATCHES]
+        self._spared: list[Probe] = []
         self._seeds = itertools.count(self.seed)
 
     @property
@@ -110,13 +111,18 @@ class ProbeSet:
     def ordinary(self) -> list[Probe]:
         return [probe for probe in self.answered if probe.origin in ORDINARY]
 
-    def at(self, sizes: Sizes) -> Probe:
-        """The probe at this size, which is made on first use."""
+    def at(self, sizes: Sizes, spare: bool = False) -> Probe:
+        """The probe at this size, which is made on first use. A `spare` one gets values only if they are cheap."""
         known = next((probe for probe in self.all if probe.sizes == sizes), None)
-        if known:
+        if known and (spare or known not in self._spared):
             return known
-        if not self._affordable(sizes):
+        if known:
+            self._spared.remove(known)
+            self.all.remove(known)
+        is_spared = spare and not self.is_cheap(sizes) and not self._is_corner(sizes)
+        if is_spared or not self._affordable(sizes):
             self.all.append(Probe(sizes))
+            self._spared += self.all[-1:] if is_spared else []
             return self.all[-1]
         fitted = next(filter(None, (self._fitted(batch, sizes) for batch in self.data)), None)
         if not fitted and self.config.postprocess and self.data:
@@ -126,23 +132,50 @@ class ProbeSet:
             return self.keep(self.call_on_noise(sizes))
         return self.keep(self.call(sizes, self.with_state(fitted, sizes), "data"))
 
+    def where(self, holds: Callable[[Sizes], object], sizes: Sizes, others: Sizes, spare: bool = False) -> Probe:
+        """At these sizes of some dimensions. Where that is dear, the `others` shrink as far as the condition holds."""
+        usual, smallest = {**others, **sizes}, {**self.profile.corner("min"), **sizes}
+        may_shrink = not (spare or self.is_cheap(usual)) and self.profile.allows(smallest) and holds(smallest)
+        if may_shrink and (probe := self.at(smallest)).outputs:
+            return probe
+        return self.at(usual, spare)
+
+    def is_cheap(self, sizes: Sizes) -> bool:
+        return not self.config.quick and self.budget.is_cheap(sizes)
+
     def add_data(self) -> None:
-        for batch in self.data:
+        for batch in self.data[: 1 if self.config.quick else None]:
             sizes = self.profile.sizes_of({name: array.shape for name, array in batch.items()})
             if sizes is not None and self._affordable(sizes) and not self.has(batch):
                 self.keep(self.call(sizes, self.with_state(batch, sizes), "data"))
 
     def add_planned(self, without_guards: bool = False) -> None:
-        """`data`, the corners and seeded sizes. Where max is past the budget, each dimension's largest stands in."""
-        settings = self.config.verify
+        """`data`, the corners and seeded sizes. Where max has no values, each dimension's largest stands in.
+
+        With guards for proof, a size that is dear is checked by shape, and a smaller one by value.
+        """
+        settings, quick = self.config.verify, self.config.quick
         count = settings.probes + (_EXTRA_PROBES_WITHOUT_GUARDS if without_guards else 0)
         self.add_data()
-        for each in probe_sizes(self.profile, count, settings.seed):
-            self.at(each)
-        smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"))
+        planned = [
+            self.at(each, quick or not without_guards) for each in probe_sizes(self.profile, count, settings.seed)
+        ]
+        if not quick:
+            self._add_for_large_sizes(planned)
+            self._add_for_values()
+        if self._sequences:
+            real = [probe for probe in self.ordinary if probe.origin == "data"]
+            self._sequences.add(self.roomy(real or self.ordinary).sizes)
+
+    def _add_for_large_sizes(self, planned: list[Probe]) -> None:
+        smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"), spare=True)
+        for probe in [probe for probe in planned if probe in self._spared and probe is not largest]:
+            self.at(self.profile.nearest_allowed(halved(self.profile, probe.sizes, self.is_cheap)), spare=True)
         if not (largest.outputs or largest.raised):
-            for name, size in largest.sizes.items():
+            for name, size in self.profile.bounds("max").items():
                 self.at(self.profile.nearest_allowed({**smallest, name: size}))
+
+    def _add_for_values(self) -> None:
         roomy = self._least_roomy_sizes()
         is_new = all(probe.sizes != roomy for probe in self.all)
         if is_new and self._affordable(roomy) and (probe := self.call_on_noise(roomy)).outputs:
@@ -152,9 +185,6 @@ class ProbeSet:
         for _ in range(lacking):
             if self._affordable(self.answered[0].sizes):
                 self.keep(self.call_on_noise(self.answered[0].sizes))
-        if self._sequences:
-            real = [probe for probe in self.ordinary if probe.origin == "data"]
-            self._sequences.add(self.roomy(real or self.ordinary).sizes)
 
     def roomy(self, among: list[Probe]) -> Probe:
         """The cheapest that is not too small for edge values."""
@@ -238,8 +268,14 @@ class ProbeSet:
         return with_rows(_ROOMY_BATCH if pads or self.budget.work(with_rows(_ROOMY_BATCH)) <= _CHEAP else 1)
 
     def _affordable(self, sizes: Sizes) -> bool:
-        # With no values at all, nothing would be checked.
-        return not self.answered or self.budget.affords(sizes, (p.sizes for p in self.ordinary if not p.call))
+        if not self.answered or self._is_corner(sizes):
+            return True
+        return self.budget.affords(sizes, (probe.sizes for probe in self.ordinary if not probe.call))
+
+    def _is_corner(self, sizes: Sizes) -> bool:
+        """min and opt have values whatever they cost."""
+        is_new = all(probe.sizes != sizes for probe in self.answered)
+        return is_new and sizes in (self.profile.corner("min"), self.profile.corner("opt"))
 
     def _measure_work(self) -> tuple[Sizes, float]:
         return self.answered[0].sizes, self.reference.work(self.answered[0].inputs)

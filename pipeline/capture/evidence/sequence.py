@@ -63,7 +63,8 @@ class Sequences:
             return
         self._has_added = True
         probes, calls = self._probes, list["Probe"]()
-        count = min(max(_USUAL_CALLS, self._state.warm_up + 2), _MOST_CALLS)
+        usual = _FEWEST_CALLS if probes.config.quick else _USUAL_CALLS
+        count = min(max(usual, self._state.warm_up + 2), _MOST_CALLS)
         for probe in self._calls(list(itertools.islice(itertools.cycle(self._varied(sizes)), count))):
             probe.call = len(calls) + 1
             calls.append(probes.keep(probe))
@@ -75,7 +76,8 @@ class Sequences:
                 probes.keep(probe)
         done = [sizes]
         for corner in (self._profile.corner("min"), self._profile.corner("opt"), self._profile.corner("max")):
-            if corner not in done and probes.affords_edge(corner):
+            is_wanted = corner != self._profile.corner("max") or probes.is_cheap(corner)
+            if corner not in done and is_wanted and probes.affords_edge(corner):
                 done.append(corner)
                 for probe in self._calls([corner]):
                     probe.pattern = "the first state"

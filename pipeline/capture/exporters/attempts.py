@@ -179,7 +179,7 @@ class Exporters:
 
     def _failures(self, candidate: Candidate, domains: Sequence[Callable[[Sizes], bool]] = ()) -> list[Failure]:
         """Edge values come last: they use the graph's own constants, and are wasted on one that is plainly wrong."""
-        if failures := candidate.failures(self.probes.all, self.probes):
+        if (failures := candidate.failures(self.probes.all, self.probes)) or self.probes.config.quick:
             return failures
         add_edge_probes(self.probes, candidate.model, domains)
         return candidate.failures(self.probes.all, self.probes)
