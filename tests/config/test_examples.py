@@ -9,11 +9,12 @@ import pytest
 from pth2trt.pipeline.config import load_config
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+WITH_OWN_TEST = {"yolo11n_video"}
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
-@pytest.mark.parametrize("name", sorted(path.stem for path in CONFIGS.glob("*.yaml")))
+@pytest.mark.parametrize("name", sorted({path.stem for path in CONFIGS.glob("*.yaml")} - WITH_OWN_TEST))
 def test_every_example_converts_from_a_fresh_copy(tmp_path, name):
     folder = shutil.copytree(CONFIGS, tmp_path / "configs", ignore=shutil.ignore_patterns("build", "__pycache__"))
     command = [Path(sys.executable).with_name("pth2trt"), "run", folder / f"{name}.yaml"]

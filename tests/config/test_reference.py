@@ -15,7 +15,7 @@ SMALLEST = {"model": {"factory": "net.py:Net"}, "inputs": {"x": [1, 3]}}
 EXAMPLES = sorted((reference.DOCS.parent / "configs").glob("*.yaml"))
 SNIPPETS = [
     snippet
-    for page in ("config", "models", "migrating")
+    for page in ("config", "models", "migrating", "preprocessing", "recipes/yolo")
     for snippet in re.findall(r"```yaml\n(.*?)```", (reference.DOCS / f"{page}.md").read_text(encoding="utf-8"), re.S)
 ]
 
