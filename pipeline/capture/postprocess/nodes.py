@@ -15,6 +15,8 @@ from .head import Columns, Head
 
 OLDEST_OPSET = 11
 _AXES_ARE_AN_INPUT_FROM = {"ReduceSum": 13, "ReduceMax": 18, "ReduceMin": 18}
+_LEAST_SCORE = 1e-30
+"""The checks try other orders of equal values by adding noise to them, which must not make a score of a zero."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +67,12 @@ class Suppression:
         """So many anchors of each image, best first. Where there are fewer, the rest are zeros."""
         g = self.g
         best = g.TopK(g.Pad(scores, [0, 0, 0, count]), [count], axis=1)
-        counts = g.Reshape(best, [0, 0, 1]) > 0.0
+        counts = g.Reshape(best, [0, 0, 1]) > _LEAST_SCORE
         places = g.Where(counts, g.Reshape(g.term(best.value.producer().outputs[1]), [0, 0, 1]), 0)
         widths = {BOXES: 4, LABELS: 1, EXTRAS: self.head.extras.count if self.head.extras else 0}
         taken = {name: g.GatherElements(x, g.Expand(places, [1, 1, widths[name]]), axis=1) for name, x in rows.items()}
-        return best, {name: g.Where(counts, x, 0 if name == LABELS else 0.0) for name, x in taken.items()}
+        taken = {name: g.Where(counts, x, 0 if name == LABELS else 0.0) for name, x in taken.items()}
+        return g.Where(best > _LEAST_SCORE, best, 0.0), taken
 
     def _survivors(self, scores: Term, rows: Mapping[str, Term]) -> Term:
         """The scores, with zeros for the anchors that are suppressed."""

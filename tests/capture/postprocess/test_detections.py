@@ -5,6 +5,7 @@ import onnx
 import pytest
 import torch
 
+from pth2trt.pipeline.checks.jittered_graph import JitteredGraph
 from pth2trt.pipeline.checks.references import load_references, typical
 from pth2trt.pipeline.errors import InputError
 from pth2trt.pipeline.export import check_export, export_model
@@ -96,6 +97,13 @@ def test_other_outputs_are_kept_and_the_references_hold_detections():
     for reference in typical(load_references(result.references)):
         assert_detections(reference.outputs(), model.expected(reference.inputs()["image"]))
     assert check_export(result.exported_path, result.references).status == "passed"
+
+
+def test_the_checks_can_round_the_graph_another_way():
+    """Their noise must not turn the padding into detections, or no tie could be told from a fault."""
+    model, batch = Detector(), images(2, 3, 48, 48)
+    result = exported(model, FIXED, **nms(candidates=200))
+    assert_detections(JitteredGraph(result.exported_path)({"image": batch}, 1, 0), model.expected(batch))
 
 
 def test_a_model_that_finds_nothing_converts_with_a_warning():
