@@ -17,6 +17,7 @@ STAND_INS = Path(support.engines.__file__).with_name("simulated_cpp")
 PROGRAM = """\
 #include "model.hpp"
 #include "replay.hpp"
+#include <thread>
 #define CHECK(...) if (!(__VA_ARGS__)) return std::cerr << "not so: " #__VA_ARGS__, 1
 #define THROWS(words, ...) try { __VA_ARGS__; CHECK(!#__VA_ARGS__); } \\
   catch (const std::runtime_error& e) { if (!std::strstr(e.what(), words)) return std::cerr << e.what(), 1; }
@@ -71,7 +72,7 @@ def run(tmp_path, program):
         package(folder, project, "cpp")
         source = PROGRAM % statements if statements else '#include "main.cpp"\n'
         (project / "test.cpp").write_text(f"{source}simulated::Network simulated::network() {{ return {network}; }}")
-        flags = ["-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror", f"-I{STAND_INS}"]
+        flags = ["-std=c++17", "-Wall", "-Wextra", "-Wshadow", "-Werror", "-pthread", f"-I{STAND_INS}"]
         subprocess.run([program("c++"), *flags, "test.cpp"], cwd=project, check=True)
         return subprocess.run(["./a.out"], cwd=project, capture_output=True, text=True)
 
@@ -86,6 +87,11 @@ def running_sum(folder):
     first, pair = {"total": np.float32([10, 20, 30, 40])}, StatePair("total", "next_total", None)
     case = make_case(folder, RUNNING_SUM, n=(1, 2, 4))
     return case.output_folder(in_order("y", "next_total"), state=[pair], first_values=first)
+
+
+def plain_sum(folder):
+    """With no `state`, so that the caller passes the total."""
+    return make_case(folder, RUNNING_SUM, n=(1, 2, 4)).output_folder(in_order("y", "next_total"))
 
 
 def test_state_stays_on_the_gpu_until_it_is_reset(tmp_path, run):
@@ -168,7 +174,15 @@ def test_a_buffer_that_grows_frees_nothing_that_is_bound_or_in_use(tmp_path, run
       pth2trt::Engine& engine = net.engine();
       // An output is bound as an input, and then grows.
       engine.bind("seen", engine.shape("next_seen"), engine.address("next_seen"));
+      const void* outgrown = engine.address("next_seen");
       engine.run();
+      // It is bound again, when nothing else holds it.
+      engine.bind("x", {1, 2}, outgrown);
+      engine.bind("seen", engine.shape("next_seen"), engine.address("next_seen"));
+      engine.run();
+      engine.bind("x", {1, 2}, outgrown);
+      engine.run();
+      engine.set("x", two);
       engine.set("seen", four);
       // An input grows while a queued run reads it.
       engine.enqueue();
@@ -178,6 +192,85 @@ def test_a_buffer_that_grows_frees_nothing_that_is_bound_or_in_use(tmp_path, run
       const auto too_long = filled({1, 2000});
       THROWS("cannot have the shape", engine.set("x", too_long));
       engine.run();
-      CHECK(net.run({two, four}).y.values[0] == 6 && simulated::blocks.size() == 4);"""
+      CHECK(net.run({two, four}).y.values[0] == 6 && simulated::blocks.size() == 5);  // with a spare"""
     folder = make_case(tmp_path, HISTORY, new=(1, 2, 4), past=(0, 3, 6)).output_folder(in_order("y", "next_seen"))
     assert_passes(run(folder, JOINS, statements))
+
+
+def test_an_output_feeds_the_next_run_with_no_copy(tmp_path, run):
+    statements = """
+      pth2trt::Engine& engine = net.engine();
+      net.run({filled({2, 4}), filled({2, 4}, 10)});
+      simulated::bytes_copied_over_the_bus = 0;
+      for (int call = 0; call < 5; ++call) {
+        engine.bind("total", engine.shape("next_total"), engine.address("next_total"));
+        engine.enqueue();
+      }
+      CHECK(simulated::bytes_copied_over_the_bus + simulated::bytes_copied_on_the_device == 0);
+      pth2trt::Tensor<float> y;
+      engine.get("y", y);
+      CHECK(y.values == Floats(8, -16) && simulated::storage.size() == 5);"""
+    assert_passes(run(plain_sum(tmp_path), SUMS, statements))
+
+
+def test_outputs_go_to_the_callers_memory(tmp_path, run):
+    statements = """
+      pth2trt::Engine& engine = net.engine();
+      void* memory = nullptr;
+      cudaMalloc(&memory, 256);
+      float *y = static_cast<float*>(memory), *total = y + 32;  // The stand-in's memory can be read from here.
+      const auto x = filled({2, 4});
+      // Straight there.
+      simulated::bytes_asked_for_each_value = 4;
+      engine.bind_output("y", y, 32);
+      CHECK(net.run({x, filled({2, 4}, 10)}).y.values == Floats(8, -11));
+      CHECK(y[7] == -11 && engine.address("y") == y && simulated::bytes_copied_on_the_device == 0);
+      // State in place.
+      std::fill_n(total, 8, 100.f);
+      engine.bind("total", {2, 4}, total);
+      engine.bind_output("next_total", total, 32);
+      simulated::bytes_copied_over_the_bus = 0;
+      for (int call = 0; call < 3; ++call) engine.enqueue();
+      cudaStreamSynchronize(engine.stream());
+      CHECK(total[7] == 103 && y[7] == -103 && simulated::bytes_copied_over_the_bus == 0);
+      // Memory that is not aligned, and less than TensorRT asks for.
+      y[0] = y[9] = 7;
+      engine.bind_output("y", y + 1, 32);
+      engine.run();
+      CHECK(y[0] == 7 && y[1] == -104 && y[8] == -104 && y[9] == 7);
+      simulated::bytes_asked_for_each_value = 8;
+      engine.bind_output("y", y, 32);
+      engine.run();
+      CHECK(y[0] == -105 && y[8] == -104);
+      // Less than the output takes.
+      engine.bind_output("next_total", nullptr, 0);
+      const auto more = filled({3, 4});
+      THROWS("y takes 48 bytes at the shape [3, 4], and is bound to 32", net.run({more, more}));
+      THROWS("no output x", engine.bind_output("x", y, 32));
+      engine.bind_output("y", nullptr, 0);
+      CHECK(net.run({more, more}).y.values == Floats(12, -2));
+      CHECK(y[0] == -105 && y[8] == -104 && total[0] == 105 && simulated::blocks.count(memory));"""
+    assert_passes(run(plain_sum(tmp_path), SUMS, statements))
+
+
+def test_threads_share_the_weights_and_keep_their_own_state(tmp_path, run):
+    statements = """
+      net.run({filled({3, 4})});
+      Floats last(4);
+      std::vector<std::thread> threads;
+      for (std::size_t index = 0; index < last.size(); ++index) {
+        threads.emplace_back([&, index] {
+          models::net::Model own = net.share_weights();
+          for (int call = 0; call < 200; ++call) last[index] = own.run({filled({1, 4}, index)}).y.values[0];
+        });
+      }
+      for (std::thread& thread : threads) thread.join();
+      CHECK(last == Floats{-10, -210, -410, -610} && net.run({filled({3, 4})}).y.values[0] == -12);
+      CHECK(simulated::engines_loaded == 1 && simulated::contexts == 1);
+      // The weights last as long as any model that has them.
+      models::net::Model heir = net.share_weights();
+      net = models::net::Model("model.engine");
+      CHECK(simulated::engines_loaded == 2 && heir.run({filled({1, 4})}).y.values[0] == -11);
+      heir = net.share_weights();
+      CHECK(simulated::engines_loaded == 1);"""
+    assert_passes(run(running_sum(tmp_path), SUMS, statements))

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -34,6 +35,9 @@ struct Network {
 };
 Network network();
 
+inline int engines_loaded = 0, contexts = 0;
+inline std::size_t bytes_asked_for_each_value = 8;  // Enough for any type. TensorRT too may ask for more than it uses.
+
 }  // namespace simulated
 
 namespace nvinfer1 {
@@ -44,6 +48,7 @@ struct Dims {
   std::int64_t d[MAX_DIMS];
 };
 enum class TensorIOMode { kINPUT, kOUTPUT };
+enum class DataType { kFLOAT, kHALF, kINT32, kBF16, kINT64 };
 
 struct ILogger {
   enum class Severity { kERROR };
@@ -58,6 +63,13 @@ struct IOutputAllocator {
 };
 
 struct IExecutionContext {
+  IExecutionContext() { count(1); }
+  ~IExecutionContext() { count(-1); }
+  static void count(int more) {
+    const std::lock_guard lock(simulated::device);
+    simulated::contexts += more;
+  }
+
   bool setOutputAllocator(const char* name, IOutputAllocator* allocator) { return allocators[name] = allocator, true; }
   bool setInputTensorAddress(const char* name, const void* address) { return tensors[name].address = address, true; }
   bool setOptimizationProfileAsync(int index, cudaStream_t) { return index == 0; }
@@ -74,12 +86,18 @@ struct IExecutionContext {
     simulated::network().shape_outputs(tensors);
     for (const auto& [name, allocator] : allocators) {
       simulated::Tensor& output = tensors[name];
-      output.address = allocator->reallocateOutputAsync(name.c_str(), nullptr, output.count() * 8 + 1, 256, stream);
+      const std::size_t bytes = std::max<std::size_t>(output.count() * simulated::bytes_asked_for_each_value, 1);
+      output.address = allocator->reallocateOutputAsync(name.c_str(), nullptr, bytes, 16, stream);
       if (!output.address) return false;
+      simulated::require(reinterpret_cast<std::uintptr_t>(output.address) % 16 == 0, "an output is not aligned");
+      for (const std::string& input : simulated::network().inputs) {
+        simulated::require(tensors[input].address != output.address, "an output would overwrite an input");
+      }
       Dims dims{};
       for (const std::int64_t size : output.shape) dims.d[dims.nbDims++] = size;
       allocator->notifyShape(name.c_str(), dims);
     }
+    const std::lock_guard lock(simulated::device);
     simulated::queue.push_back([bound = tensors]() mutable { simulated::network().compute(bound); });
     return true;
   }
@@ -90,9 +108,11 @@ struct IExecutionContext {
 
 struct ICudaEngine {
   ICudaEngine() { names.insert(names.end(), network.outputs.begin(), network.outputs.end()); }
+  ~ICudaEngine() { simulated::require(--simulated::engines_loaded || !simulated::contexts, "a context has no engine"); }
   IExecutionContext* createExecutionContext() { return new IExecutionContext; }
   int getNbIOTensors() const { return static_cast<int>(names.size()); }
   const char* getIOTensorName(int index) const { return names[static_cast<std::size_t>(index)].c_str(); }
+  DataType getTensorDataType(const char*) const { return DataType::kFLOAT; }
   bool isShapeInferenceIO(const char* name) const { return network.on_host.count(name); }
 
   TensorIOMode getTensorIOMode(const char* name) const {
@@ -105,7 +125,7 @@ struct ICudaEngine {
 };
 
 struct IRuntime {
-  ICudaEngine* deserializeCudaEngine(const void*, std::size_t) { return new ICudaEngine; }
+  ICudaEngine* deserializeCudaEngine(const void*, std::size_t) { return ++simulated::engines_loaded, new ICudaEngine; }
 };
 inline IRuntime* createInferRuntime(ILogger&) { return new IRuntime; }
 

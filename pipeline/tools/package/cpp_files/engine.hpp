@@ -8,6 +8,7 @@
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <functional>
 #include <map>
@@ -47,10 +48,32 @@ class Log : public nvinfer1::ILogger {
   std::string errors_;
 };
 
-inline void release(void* address) {
-  cudaDeviceSynchronize();  // Work that is still queued may use it.
-  cudaFree(address);
-}
+struct Range {
+  const void* start = nullptr;
+  std::size_t bytes = 0;
+
+  bool overlaps(const Range& other) const {
+    const auto ours = reinterpret_cast<std::uintptr_t>(start), theirs = reinterpret_cast<std::uintptr_t>(other.start);
+    return ours < theirs + other.bytes && theirs < ours + bytes;
+  }
+};
+
+// GPU memory of our own. It lasts while a buffer has it or an input is bound to it.
+struct Block {
+  Block() = default;
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+
+  ~Block() {
+    if (address == nullptr) return;
+    cudaDeviceSynchronize();  // Work that is still queued may use it.
+    cudaFree(address);
+  }
+
+  void* address = nullptr;
+  std::size_t bytes = 0;
+};
+using SharedBlock = std::shared_ptr<Block>;
 
 // GPU memory that grows as needed. As an output's allocator, it also learns sizes that depend on the data.
 class Buffer : public nvinfer1::IOutputAllocator {
@@ -61,34 +84,53 @@ class Buffer : public nvinfer1::IOutputAllocator {
 
   // Null when the GPU is full. TensorRT wants an address even for an empty tensor.
   void* reserve(std::size_t bytes) noexcept {
-    if (memory_ == nullptr || bytes > bytes_) {
-      memory_.reset();
-      bytes_ = std::max<std::size_t>(bytes, 1);
-      if (void* fresh = nullptr; cudaMalloc(&fresh, bytes_) == cudaSuccess) memory_.reset(fresh, release);
+    if (block_ == nullptr || block_->address == nullptr || bytes > block_->bytes) {
+      block_ = std::make_shared<Block>();
+      const std::size_t wanted = std::max<std::size_t>(bytes, 1);
+      if (void* fresh = nullptr; cudaMalloc(&fresh, wanted) == cudaSuccess) {
+        block_->address = fresh;
+        block_->bytes = wanted;
+      }
     }
-    return memory_.get();
+    return address_ = block_->address;
   }
 
-  // Null unless the address lies in it. The memory then lasts as long as the result, even if the buffer grows.
-  std::shared_ptr<void> share(const void* inside) const {
-    const auto* start = static_cast<const char*>(memory_.get());
-    const std::less<const void*> before;
-    return start && !before(inside, start) && before(inside, start + bytes_) ? memory_ : nullptr;
-  }
-
-  void* reallocateOutputAsync(const char*, void*, std::uint64_t bytes, std::uint64_t, cudaStream_t) override {
+  // TensorRT writes straight into the caller's memory where it can. It may ask for more than the output will take.
+  void* reallocateOutputAsync(const char*, void*, std::uint64_t bytes, std::uint64_t alignment, cudaStream_t) override {
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(target) % std::max<std::uint64_t>(alignment, 1) == 0;
+    if (target && !target_is_read && bytes <= target_bytes && is_aligned) return address_ = target;
+    // An input that is bound to the last output reads it during this run.
+    if (block_.use_count() > 1) std::swap(block_, spare_);
+    if (block_.use_count() > 1) block_.reset();
     return reserve(bytes);
   }
 
   void notifyShape(const char*, const nvinfer1::Dims& dims) noexcept override { dims_ = dims; }
 
-  const void* address() const { return memory_.get(); }
+  // Brings the output to the caller's memory, if TensorRT wrote it elsewhere.
+  void deliver(std::size_t bytes, cudaStream_t stream) {
+    if (address_ != target) check(cudaMemcpyAsync(target, address_, bytes, cudaMemcpyDeviceToDevice, stream));
+    address_ = target;
+  }
+
+  const void* address() const { return address_; }
   Shape shape() const { return Shape(dims_.d, dims_.d + dims_.nbDims); }
+  std::array<SharedBlock, 2> blocks() const { return {block_, spare_}; }
+
+  void* target = nullptr;  // The caller's memory, for an output that is bound.
+  std::size_t target_bytes = 0;
+  bool target_is_read = false;  // By an input of the same run.
 
  private:
-  std::shared_ptr<void> memory_;
-  std::size_t bytes_ = 0;
+  SharedBlock block_, spare_;
+  void* address_ = nullptr;
   nvinfer1::Dims dims_{};
+};
+
+// The engine with its weights, which any number of contexts share.
+struct Loaded {
+  std::unique_ptr<nvinfer1::IRuntime> runtime;
+  std::unique_ptr<nvinfer1::ICudaEngine> engine;
 };
 
 inline std::vector<char> read_file(const std::string& path) {
@@ -108,31 +150,13 @@ struct Needs {
   int dla_core;
 };
 
+// Use one for each thread.
 class Engine {
  public:
-  Engine(const std::string& path, const Needs& needs) {
-    const std::vector<char> plan = detail::read_file(path);
-    runtime_.reset(nvinfer1::createInferRuntime(detail::Log::instance()));
-    require(runtime_ != nullptr, "TensorRT does not start");
-#if PTH2TRT_CLASSIC_TENSORRT
-    initLibNvInferPlugins(static_cast<nvinfer1::ILogger*>(&detail::Log::instance()), "");
-    runtime_->setEngineHostCodeAllowed(needs.has_host_code);
-    if (needs.dla_core >= 0) runtime_->setDLACore(needs.dla_core);
-#endif
-    engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
-    require(engine_ != nullptr, "cannot load " + path + ", which needs " + needs.runtime);
-    context_.reset(engine_->createExecutionContext());
-    require(context_ != nullptr, "cannot prepare " + path + " to run");
-    for (int index = 0; index < engine_->getNbIOTensors(); ++index) {
-      const char* name = engine_->getIOTensorName(index);
-      if (engine_->getTensorIOMode(name) == nvinfer1::TensorIOMode::kOUTPUT) {
-        require(context_->setOutputAllocator(name, &buffers_[name]), std::string("cannot hold output ") + name);
-      }
-    }
-    cudaStream_t stream = nullptr;
-    detail::check(cudaStreamCreate(&stream));
-    stream_.reset(stream);
-  }
+  Engine(const std::string& path, const Needs& needs) : Engine(load(path, needs)) {}
+
+  // One for another thread: the same weights, with a context, a stream and buffers of its own.
+  Engine share_weights() const { return Engine(loaded_); }
 
   // Copies an input to the GPU. Keep the tensor as it is until `run` returns.
   template <class T>
@@ -159,7 +183,7 @@ class Engine {
 
   void use_kept(const std::string& name, const Shape& shape) { bind(name, shape, room_for(name, 0)); }
 
-  // Points an input at your own GPU memory.
+  // Points an input at your own GPU memory, or at the `address` of an output.
   void bind(const std::string& name, const Shape& shape, const void* address) {
     nvinfer1::Dims dims{};
     require(shape.size() <= nvinfer1::Dims::MAX_DIMS, name + " has too many dimensions");
@@ -167,9 +191,14 @@ class Engine {
     std::copy(shape.begin(), shape.end(), dims.d);
     require(context_->setInputShape(name.c_str(), dims), name + " cannot have the shape " + describe(shape));
     require(context_->setInputTensorAddress(name.c_str(), address), name + " cannot be read at that address");
-    std::shared_ptr<void> ours;
-    for (const auto& entry : buffers_) ours = ours ? ours : entry.second.share(address);
-    bound_[name] = ours;
+    bound_[name] = {{address, bytes_of(name, shape)}, block_at(address)};
+  }
+
+  // Has each run leave an output in your own GPU memory, which an input may be bound to as well. Null undoes it.
+  void bind_output(const std::string& name, void* address, std::size_t bytes) {
+    require(buffers_.count(name) && is_output(name), "the engine has no output " + name);
+    buffers_.at(name).target = address;
+    buffers_.at(name).target_bytes = bytes;
   }
 
   // Profile 0, the default, takes every declared size. Choose another before setting the inputs.
@@ -178,7 +207,21 @@ class Engine {
   }
 
   // Queues the engine on `stream()`, and does not wait.
-  void enqueue() { require(context_->enqueueV3(stream()), "the engine does not run"); }
+  void enqueue() {
+    for (auto& [name, buffer] : buffers_) {
+      if (buffer.target) buffer.target_is_read = is_read({buffer.target, buffer.target_bytes});
+    }
+    require(context_->enqueueV3(stream()), "the engine does not run");
+    for (auto& [name, buffer] : buffers_) {
+      if (!buffer.target) continue;
+      const std::size_t bytes = bytes_of(name, buffer.shape());
+      if (bytes > buffer.target_bytes) {
+        throw std::runtime_error(name + " takes " + std::to_string(bytes) + " bytes at the shape " +
+                                 describe(buffer.shape()) + ", and is bound to " + std::to_string(buffer.target_bytes));
+      }
+      buffer.deliver(bytes, stream());
+    }
+  }
 
   void run() {
     enqueue();
@@ -209,12 +252,80 @@ class Engine {
     }
   };
 
+  struct Binding {
+    detail::Range range;
+    detail::SharedBlock block;  // Where the memory is ours: its buffer may grow meanwhile.
+  };
+
+  explicit Engine(const std::shared_ptr<detail::Loaded>& loaded) : loaded_(loaded) {
+    // The deleter keeps the engine until its context is gone.
+    context_.reset(loaded->engine->createExecutionContext(), [loaded](auto* context) { delete context; });
+    require(context_ != nullptr, "cannot prepare the engine to run");
+    for (int index = 0; index < loaded->engine->getNbIOTensors(); ++index) {
+      const char* name = loaded->engine->getIOTensorName(index);
+      if (is_output(name)) {
+        require(context_->setOutputAllocator(name, &buffers_[name]), std::string("cannot hold output ") + name);
+      }
+    }
+    cudaStream_t stream = nullptr;
+    detail::check(cudaStreamCreate(&stream));
+    stream_.reset(stream);
+  }
+
+  static std::shared_ptr<detail::Loaded> load(const std::string& path, const Needs& needs) {
+    const std::vector<char> plan = detail::read_file(path);
+    auto loaded = std::make_shared<detail::Loaded>();
+    loaded->runtime.reset(nvinfer1::createInferRuntime(detail::Log::instance()));
+    require(loaded->runtime != nullptr, "TensorRT does not start");
+#if PTH2TRT_CLASSIC_TENSORRT
+    initLibNvInferPlugins(static_cast<nvinfer1::ILogger*>(&detail::Log::instance()), "");
+    loaded->runtime->setEngineHostCodeAllowed(needs.has_host_code);
+    if (needs.dla_core >= 0) loaded->runtime->setDLACore(needs.dla_core);
+#endif
+    loaded->engine.reset(loaded->runtime->deserializeCudaEngine(plan.data(), plan.size()));
+    require(loaded->engine != nullptr, "cannot load " + path + ", which needs " + needs.runtime);
+    return loaded;
+  }
+
   static void require(bool holds, const std::string& otherwise) {
     if (!holds) detail::Log::instance().fail(otherwise);
   }
 
   // TensorRT reads an input on the CPU when its values become sizes.
-  bool is_on_host(const std::string& name) const { return engine_->isShapeInferenceIO(name.c_str()); }
+  bool is_on_host(const std::string& name) const { return loaded_->engine->isShapeInferenceIO(name.c_str()); }
+
+  bool is_output(const std::string& name) const {
+    return loaded_->engine->getTensorIOMode(name.c_str()) == nvinfer1::TensorIOMode::kOUTPUT;
+  }
+
+  bool is_read(const detail::Range& range) const {
+    const auto reads = [&](const auto& input) { return input.second.range.overlaps(range); };
+    return std::any_of(bound_.begin(), bound_.end(), reads);
+  }
+
+  std::size_t bytes_of(const std::string& name, const Shape& shape) const {
+    using Type = nvinfer1::DataType;
+    const Type type = loaded_->engine->getTensorDataType(name.c_str());
+    if (type == Type::kINT64) return count(shape) * 8;
+    if (type == Type::kFLOAT || type == Type::kINT32) return count(shape) * 4;
+    return count(shape) * (type == Type::kHALF || type == Type::kBF16 ? 2 : 1);
+  }
+
+  // Null for the caller's memory.
+  detail::SharedBlock block_at(const void* address) const {
+    const auto holds = [&](const detail::SharedBlock& block) {
+      return block && detail::Range{block->address, block->bytes}.overlaps({address, 1});
+    };
+    for (const auto& entry : buffers_) {
+      for (const detail::SharedBlock& block : entry.second.blocks()) {
+        if (holds(block)) return block;
+      }
+    }
+    for (const auto& entry : bound_) {
+      if (holds(entry.second.block)) return entry.second.block;
+    }
+    return nullptr;
+  }
 
   // Memory that is bound lasts until its input is bound again, so a call that throws halfway leaves nothing dangling.
   void* room_for(const std::string& name, std::size_t bytes) {
@@ -230,11 +341,10 @@ class Engine {
 
   // Each is destroyed before those above it, which it uses.
   std::map<std::string, detail::Buffer> buffers_;
-  std::map<std::string, std::shared_ptr<void>> bound_;  // An input may point at an output, whose buffer may grow.
+  std::map<std::string, Binding> bound_;
   std::map<std::string, std::vector<char>> on_host_;  // State that becomes sizes. Its own size is fixed.
-  std::unique_ptr<nvinfer1::IRuntime> runtime_;
-  std::unique_ptr<nvinfer1::ICudaEngine> engine_;
-  std::unique_ptr<nvinfer1::IExecutionContext> context_;
+  std::shared_ptr<detail::Loaded> loaded_;
+  std::shared_ptr<nvinfer1::IExecutionContext> context_;
   std::unique_ptr<CUstream_st, DestroyStream> stream_;
 };
 
