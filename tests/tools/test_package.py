@@ -163,6 +163,13 @@ def test_a_changed_engine_is_not_packaged(tmp_path):
     assert not (tmp_path / "triton").exists()
 
 
+@pytest.mark.parametrize("file", ["net.references.npz", "net.fp32.onnx"])
+def test_a_file_that_was_left_behind_is_named(tmp_path, file):
+    (make_case(tmp_path, RELU, n=(1, 2, 4)).output_folder() / file).unlink()
+    with pytest.raises(ConversionError, match=f"{file} is missing"):
+        package(tmp_path, tmp_path / "cpp", "cpp")
+
+
 def test_the_header_shows_the_inputs_and_outputs_by_name(tmp_path):
     package(make_case(tmp_path, PAIR, **PAIR_DIMS).output_folder(), tmp_path / "cpp", "cpp")
     header = (tmp_path / "cpp/model.hpp").read_text()

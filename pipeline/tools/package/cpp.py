@@ -155,7 +155,7 @@ def _comparisons(engine: Deliverable, outputs: _Fields, returned: _Fields) -> It
 
     verify = VerifySettings.model_validate(engine.manifest.settings.get("verify", {}))
     standard = limits_of(engine.precision, engine.settings)
-    graph = engine.folder / engine.manifest.built_from(engine.precision)
+    graph = engine.file(engine.manifest.built_from(engine.precision))
     unordered = OutputJudge.for_graph(graph, standard, verify).criteria.selected
     for field, spec in outputs.items():
         limits = levels(standard, verify, spec.name)
@@ -169,7 +169,7 @@ def _comparisons(engine: Deliverable, outputs: _Fields, returned: _Fields) -> It
 
 def _encoded_references(engine: Deliverable) -> Iterator[bytes]:
     total = 0
-    for reference in typical(load_references(engine.folder / engine.manifest.references_file)):
+    for reference in typical(load_references(engine.file(engine.manifest.references_file))):
         data = _encode(engine, reference)
         if not total or total + len(data) <= _REFERENCE_BYTES:
             total += len(data)

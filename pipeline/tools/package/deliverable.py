@@ -13,7 +13,7 @@ from ...config.build_section import BuildSettings
 from ...config.profile import TensorSpec
 from ...engine.state import first_values
 from ...engine.target import Runtime
-from ...errors import Diagnostic, InputError
+from ...errors import ConversionError, Diagnostic, InputError
 from ...graph.arrays import Array
 from ...store.manifest import Manifest, open_folder
 from ...store.state import StatePair
@@ -42,6 +42,12 @@ class Deliverable:
         settings = BuildSettings.model_validate(manifest.settings.get("build", {}))
         runtime = Runtime.from_json(engine.runtime)
         return cls(folder, manifest, engine.precision, folder / engine.file, runtime, settings, inputs, outputs)
+
+    def file(self, name: str) -> Path:
+        """One that a copy of the folder may have left behind."""
+        if not (path := self.folder / name).is_file():
+            raise ConversionError(Diagnostic(f"{path} is missing", help="copy it with the output folder"))
+        return path
 
     @property
     def shape_inputs(self) -> list[str]:

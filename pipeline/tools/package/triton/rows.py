@@ -19,15 +19,15 @@ _REQUESTS = 3
 def refuse_rows_that_mix(serving: Serving, batch: str) -> list[Diagnostic]:
     """Runs the engine's graph on requests alone and joined. Returns a warning where it cannot be run."""
     engine, manifest = serving.engine, serving.engine.manifest
-    graph, sizes = engine.folder / manifest.file_of("precision", engine.precision), manifest.profile.corner("opt")
-    count = min(_REQUESTS, manifest.profile.dims[batch].max)
+    sizes, count = manifest.profile.corner("opt"), min(_REQUESTS, manifest.profile.dims[batch].max)
     requests = [request(engine, sizes, batch, seed) for seed in range(count)]
     try:
+        graph = engine.file(manifest.file_of("precision", engine.precision))
         session, names = CpuSession(graph), [spec.name for spec in engine.outputs]
         alone = [session.run(sizes, feed, names) for feed in requests]
         together = session.run(sizes, _joined(requests), names)
-    except (Pth2trtError, FileNotFoundError) as error:
-        reason = error.diagnostics[0].message if isinstance(error, Pth2trtError) else f"{graph.name} is missing"
+    except Pth2trtError as error:
+        reason = error.diagnostics[0].message
         return [Diagnostic(f"whether the rows of a batch affect each other was not checked: {reason}")]
 
     advice = "write `dynamic_batching: false`, or change the model"
