@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -30,6 +31,21 @@ def note(activity: str) -> None:
     """Report the step that is starting, such as `calibrating on sample 3 of 32`."""
     if listener := _listener.get():
         listener(activity)
+
+
+class Countdown:
+    """Reports steps of like length, with the time that is left once the first has shown it."""
+
+    def __init__(self, activity: str, count: int) -> None:
+        self._activity, self._count, self._done, self._started = activity, count, 0, time.monotonic()
+
+    def step(self) -> None:
+        text = f"{self._activity} {self._done + 1} of at most {self._count}"
+        if self._done:
+            seconds = (time.monotonic() - self._started) / self._done * max(self._count - self._done, 1)
+            text += f", about {seconds:.0f} s left" if seconds < 120 else f", about {seconds / 60:.0f} min left"
+        self._done += 1
+        note(text)
 
 
 @contextmanager

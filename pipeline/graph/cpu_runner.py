@@ -14,6 +14,8 @@ from onnx import helper, parser
 
 from .arrays import Array, Feed
 
+_CUDA = ("CUDAExecutionProvider", {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"})
+
 
 class GraphRunError(Exception):
     """ONNX Runtime could not load or run the graph. The text often names the node."""
@@ -24,6 +26,7 @@ class GraphRunner:
 
     `weights` are inputs of the model that are the same on every run, as `files.without_weights` returns them.
     The session holds no copy of them. `threads` of 0 is one for each core.
+    `on_gpu` takes CUDA where ONNX Runtime has it, for work whose result is then checked on the CPU.
     """
 
     def __init__(
@@ -32,6 +35,7 @@ class GraphRunner:
         weights: Mapping[str, Array] | None = None,
         threads: int = 0,
         profile_prefix: Path | None = None,
+        on_gpu: bool = False,
     ) -> None:
         import onnxruntime
 
@@ -51,8 +55,10 @@ class GraphRunner:
             options.enable_mem_pattern = False
         self._weights = {name: _ort_value(array) for name, array in (weights or {}).items()}
         source = model if isinstance(model, bytes) else str(model)
+        has_cuda = on_gpu and _CUDA[0] in onnxruntime.get_available_providers()
+        providers = [_CUDA, "CPUExecutionProvider"] if has_cuda else ["CPUExecutionProvider"]
         try:
-            self.session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            self.session = onnxruntime.InferenceSession(source, options, providers=providers)
         except Exception as error:
             raise GraphRunError(str(error)) from error
 

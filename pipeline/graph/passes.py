@@ -5,7 +5,7 @@ A copy keeps all names and a pass keeps them unique, so a name means the same no
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
@@ -47,6 +47,24 @@ def copy_document(document: Document) -> Document:
         return result
 
     return replace(document, graph=copy_body(document.graph), header=deepcopy(document.header))
+
+
+def cut(document: Document, inputs: Iterable[str], outputs: Sequence[str] | None = None) -> Document:
+    """A copy that takes these tensors as given, and returns those, or its own outputs."""
+    part = copy_document(document)
+    graph = part.graph
+    made = {value.name: value for node in graph.nodes for value in node.outputs}
+    if outputs is not None:
+        graph.outputs = [made[name] for name in outputs]
+        del part.header.graph.output[:]
+        for name in outputs:
+            part.header.graph.output.add(name=name)
+    for name in inputs:
+        if old := made.get(name):
+            graph.inputs.append(Value(name, Facts(old.facts.dtype, old.facts.shape)))
+            replace_uses(old, graph.inputs[-1])
+    graph.cleanup(remove_unused_graph_inputs=True)
+    return part
 
 
 def run_pass(graph: Body, edit: Edit) -> list[Node]:

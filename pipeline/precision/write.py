@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,6 +25,7 @@ from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
 from ..graph.files import Document, write_graph
 from ..graph.onnx_files import link_graph, remove_graph
+from ..graph.operators import EXACT
 from ..graph.passes import copy_document, make_names_unique
 from ..graph.shapes import declare_inputs
 from ..graph.shapes.declared import read_declared
@@ -35,7 +36,7 @@ from .check import SCALES_KEY, check_precision, scored
 from .edges import finite_on_edges
 from .measure.carried import stored_state, with_carried_data
 from .measure.emulate import RunError
-from .measure.samples import DataSplit, first_samples, split_data
+from .measure.samples import DataSplit, first_samples, split_data, without_repeats
 from .measure.trace import LayerError, error_by_layer
 from .plan import Choice, Plan, make_plan, source_of_scales
 from .prepare import fold_remaining_norms, raise_opset
@@ -90,26 +91,33 @@ def write_precision(
     config: Config,
     references: Path,
     classic: tuple[Path, Path] | None = None,
+    try_build: Callable[[Path], None] | None = None,
 ) -> PrecisionResult:
-    """`classic` is the fixed graph for classic TensorRT, and where to write that in this precision."""
+    """`classic` is the fixed graph for classic TensorRT, and where to write that in this precision.
+
+    `try_build` raises where TensorRT cannot build a graph. It is asked before a search begins.
+    """
     if precision == "fp32":
         link_graph(fixed, target)
         if classic:
             link_graph(*classic)
         return PrecisionResult()
-    stored, config = load_references(references), _with_no_search(config) if config.quick else config
+    stored = load_references(references)
     if not typical(stored):
         advice = "raise `verify.reference_megabytes` or `verify.reference_seconds`"
         raise ConversionError(Diagnostic(f"{precision} needs reference values, and none were stored", help=advice))
     with TemporaryDirectory(prefix=".precision-", dir=target.parent) as name:
         if config.data and (state := stored_state(references, stored)):
             config = with_carried_data(config, _read(fixed), state, Path(name) / "carried")
-        result, chosen = _write(fixed, target, precision, config, stored, Path(name))
-        for_classic = (*classic, chosen) if classic else None
-        del chosen
-        # The graphs are full of cycles, and the check is about to load the weights again.
-        gc.collect()
-        check = check_precision(fixed, target, precision, references, config.verify)
+        for attempt in _attempts(config, precision):
+            result, chosen = _write(fixed, target, precision, attempt, stored, Path(name), try_build)
+            for_classic = (*classic, chosen) if classic else None
+            del chosen
+            # The graphs are full of cycles, and the check is about to load the weights again.
+            gc.collect()
+            check = check_precision(fixed, target, precision, references, config.verify)
+            if check.status != "failed":
+                break
         if for_classic is None or check.status == "failed":
             return replace(result, check=check)
         try:
@@ -120,8 +128,18 @@ def write_precision(
             return replace(result, check=check, warnings=(*result.warnings, warning))
 
 
-def _with_no_search(config: Config) -> Config:
-    changes = {"search": False, "target": None, "samples": min(config.calibration.samples, FEW_SAMPLES)}
+def _attempts(config: Config, precision: Precision) -> Iterator[Config]:
+    """Noise says too little to give up speed for: with no `data`, only a check that fails starts a search."""
+    settings = config.calibration
+    if config.quick:
+        yield _with_calibration(config, search=False, target=None, samples=min(settings.samples, FEW_SAMPLES))
+        return
+    if settings.search and not (config.data or settings.target) and precision in ("fp16", "bf16"):
+        yield _with_calibration(config, search=False)
+    yield config
+
+
+def _with_calibration(config: Config, **changes: Any) -> Config:
     return replace(config, calibration=config.calibration.model_copy(update=changes))
 
 
@@ -175,7 +193,13 @@ def _write_classic(fixed: Path, target: Path, chosen: _Chosen, references: Path,
 
 
 def _write(
-    fixed: Path, target: Path, precision: Precision, config: Config, stored: list[Reference], scratch: Path
+    fixed: Path,
+    target: Path,
+    precision: Precision,
+    config: Config,
+    stored: list[Reference],
+    scratch: Path,
+    try_build: Callable[[Path], None] | None,
 ) -> tuple[PrecisionResult, _Chosen]:
     exact = _read(fixed)
     kept = kept_precisions(exact.graph, config)
@@ -184,9 +208,21 @@ def _write(
     criteria = Criteria.of(exact, precision, config.verify)
 
     split, judged = split_data(exact, config, scratch / "held-out.npz"), scored(stored, scales)
+    judged = without_repeats(judged)
     goal = Goal(config, criteria, split.held_out or judged, judged)
     plan = finite_on_edges(make_plan(exact, precision, config, kept, stored), stored)
-    search = Search(plan, goal, scratch)
+
+    def require_build() -> None:
+        """A failure that the fixed graph does not share may be one that the search steers round."""
+        if try_build:
+            progress.note("trying a build before the search")
+            prepared.write(plan.typed(Choice()), trial := scratch / target.name, config.profile)
+            try:
+                try_build(trial)
+            except ConversionError:
+                try_build(fixed)
+
+    search = Search(plan, goal, scratch, require_build)
     choice = search.choose()
     typed = plan.typed(choice)
     prepared.write(typed, target, config.profile)
@@ -236,8 +272,9 @@ def _figures(plan: Plan, choice: Choice, split: DataSplit) -> dict[str, Any]:
 
 def _pinned(plan: Plan, choice: Choice) -> tuple[str, ...]:
     names = {node.name for node in plan.exact.graph.walk()}
+    moves = {node.name for node in plan.exact.graph.walk() if node.op in EXACT}  # they round nothing in either type
     bystanders: dict[Precision, set[str]] = {
-        "fp32": names - plan.low(choice.to_fp32),
+        "fp32": (names - plan.low(choice.to_fp32)) | moves,
         "fp16": names.difference(plan.not_half, plan.layers),
     }
     return pinning_lines(plan.exact.graph, plan.config, choice.moved, bystanders)

@@ -7,8 +7,11 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Protocol
 
 from ..checks.check import Check, CheckName
@@ -18,13 +21,13 @@ from ..config.files import data_files, model_files
 from ..config.rule_names import GRAPH_RULES
 from ..engine import trt
 from ..engine.target import Runtime
-from ..errors import Diagnostic
+from ..errors import Diagnostic, InputError, MachineError
 from ..report.result import Command
 from ..store.digests import value_digest
 from ..store.manifest import Key, Manifest, StageKind, stage_name
 from ..store.settings import stated_values, without_absolute_paths
 from ..store.versions import own_version, package_version
-from .worker import Role
+from .worker import Role, Supervision, Worker
 
 EXPORTER = Role("the export", ("runner.outcome", "export", "capture.loading", "capture.exporters.modules"))
 GRAPH_EDITOR = Role("the work on the graph", ("runner.outcome", "surgery", "precision.write"))
@@ -249,6 +252,7 @@ class Fix(Stage):
 @dataclass(frozen=True)
 class WritePrecision(Stage):
     precision: Precision = field()
+    will_be_built: bool = field(default=False, compare=False)
 
     kind, follows, worker, check_name = "precision", "fix", GRAPH_EDITOR, "precision"
     libraries = ("onnx", "onnx-graphsurgeon", "onnxruntime")
@@ -280,7 +284,8 @@ class WritePrecision(Stage):
         from ..precision.write import write_precision
 
         classic = (files.classic_taken, files.classic_made) if files.classic_taken and files.classic_made else None
-        return write_precision(files.taken, files.made, self.precision, config, files.references, classic)
+        trial = partial(_try_build, config, files.references) if self.will_be_built else None
+        return write_precision(files.taken, files.made, self.precision, config, files.references, classic, trial)
 
     def check(self, config: Config, files: Files) -> Check | None:
         if self.precision == "fp32":
@@ -346,11 +351,22 @@ class Build(Stage):
         return check_engine(files.made, files.taken, self.precision, files.references, runtime, config)
 
 
+def _try_build(config: Config, references: Path, graph: Path) -> None:
+    """With the least effort, in a builder of its own. What is amiss with the machine is left for the build to tell."""
+    from ..build import build_engine
+
+    settings = config.build.model_copy(update={"optimization_level": 0, "timing_cache": None})
+    with TemporaryDirectory() as scratch, suppress(InputError, MachineError):
+        arguments = graph, Path(scratch, "trial.engine"), "fp32", config.profile, settings, references, config.folder
+        with closing(Worker(BUILDER, config.folder, Supervision())) as builder:
+            builder.call(build_engine, *arguments, seconds=config.build.timeout)
+
+
 def stages_of(command: Command, precisions: Sequence[Precision], module: Any = None) -> Iterator[Stage]:
     yield Export(module=module)
     if command != "export":
         yield Fix()
-        yield from map(WritePrecision, precisions)
+        yield from (WritePrecision(precision, command != "fix") for precision in precisions)
     if command not in ("export", "fix"):
         yield from map(Build, precisions)
 

@@ -6,6 +6,7 @@ import onnx
 import pytest
 import yaml
 
+from pth2trt.pipeline import progress
 from pth2trt.pipeline.checks.criteria import Criteria
 from pth2trt.pipeline.config.calibration_section import CalibrationSettings
 from pth2trt.pipeline.config.verify_section import VerifySettings
@@ -15,7 +16,10 @@ from pth2trt.pipeline.precision.int8.calibrate import calibrate
 from pth2trt.pipeline.precision.int8.grid import Grid
 from pth2trt.pipeline.precision.int8.layers import find_layers
 from pth2trt.pipeline.precision.int8.scales import Histogram
+from pth2trt.pipeline.precision.measure.emulate import Emulator
 from pth2trt.pipeline.precision.search import ranking
+from pth2trt.pipeline.precision.search.resuming import Resumer
+from pth2trt.pipeline.precision.write import write_precision
 from support.graphs import fixed
 from support.precisions import normal, typed
 
@@ -140,3 +144,38 @@ def test_log_probabilities_are_class_scores_once_they_are_written_out(tmp_path):
     text = "g (float[n,32] x) => (float[n,40] y) { logits = MatMul(x, w) y = LogSoftmax(logits) }"
     onnx.save(fixed(text, N, constants={"w": normal(32, 40)}).model, tmp_path / "net.onnx")
     assert Criteria.of(read_declared(tmp_path / "net.onnx"), "int8", VerifySettings()).class_scores == {"y"}
+
+
+def test_with_no_data_an_error_short_of_failure_moves_nothing(tmp_path):
+    weights = {**WEIGHTS, "far": 40.0}
+    graph = typed(tmp_path, "fp16", CANCELLING, weights, N)
+    assert graph.precisions("up", "down") == ["fp16", "fp16"] and 0.01 < graph.check.figures["error"] < 0.05
+    assert graph.check.status == "passed" and "relative error" in graph.check.warnings[0].message
+    rows = {"x": np.random.default_rng(0).uniform(-1, 1, (64, 32)).astype(np.float32)}
+    assert "fp32" in typed(tmp_path, "fp16", CANCELLING, weights, N, rows).precisions("up", "down")
+
+
+def test_a_trial_that_resumes_gives_what_the_whole_graph_gives(tmp_path):
+    exact, feed = read_declared(typed(tmp_path, "fp32", FRAGILE, WEIGHTS, N).fixed), {"x": ROWS["x"][:4]}
+    resumer, want = Resumer(exact, [feed]), Emulator(exact).run(feed)["y"]
+    for node in exact.graph.nodes:
+        rest = resumer.rest_from([node.name])
+        assert node.name in [each.name for each in rest.graph.nodes]
+        assert np.array_equal(Emulator(rest).run(feed | resumer.given[0])["y"], want)
+    assert len(rest.graph.nodes) == 1
+
+
+def test_a_graph_that_does_not_build_is_not_searched(tmp_path):
+    graph, said, tried = typed(tmp_path, "int8", FRAGILE, WEIGHTS, N, ROWS), [], []
+
+    def refuse(path):
+        tried.append(path)
+        raise ConversionError("it does not build")
+
+    arguments = graph.fixed, tmp_path / "again.onnx", "int8", graph.config, graph.references
+    with progress.listening(said.append), pytest.raises(ConversionError, match="does not build"):
+        write_precision(*arguments, try_build=refuse)
+    assert tried[1:] == [graph.fixed] and not any("trial" in line for line in said)
+    with progress.listening(said.append):
+        write_precision(*arguments, try_build=tried.append)
+    assert len(tried) == 3 and any("trial 2 of at most 3, about" in line for line in said)

@@ -16,8 +16,8 @@ from ...graph.cpu_runner import GraphRunner
 from ...graph.emulation import emulate_half_types
 from ...graph.files import Document, without_weights
 from ...graph.floats import BF16, FP16, FP32
-from ...graph.ir import Facts, Shape, Value, replace_uses
-from ...graph.passes import copy_document
+from ...graph.ir import Shape
+from ...graph.passes import copy_document, cut
 from ...graph.protos import onnx_type
 from ...graph.shapes import declare_inputs, refresh
 from ..profiles import all_profiles
@@ -29,23 +29,6 @@ class Part:
     config: Config
     """Its profiles hold the tensors at which the part was cut off."""
     feed: Feed
-
-
-def cut(document: Document, inputs: Iterable[str], outputs: Sequence[str]) -> Document:
-    """A copy that takes these tensors as given, and returns those."""
-    part = copy_document(document)
-    graph = part.graph
-    made = {value.name: value for node in graph.nodes for value in node.outputs}
-    graph.outputs = [made[name] for name in outputs]
-    del part.header.graph.output[:]
-    for name in outputs:
-        part.header.graph.output.add(name=name)
-    for name in inputs:
-        if old := made.get(name):
-            graph.inputs.append(Value(name, Facts(old.facts.dtype, old.facts.shape)))
-            replace_uses(old, graph.inputs[-1])
-    graph.cleanup(remove_unused_graph_inputs=True)
-    return part
 
 
 def run_on_cpu(document: Document, given: Feed, wanted: Iterable[str]) -> Feed:

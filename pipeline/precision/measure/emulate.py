@@ -29,7 +29,11 @@ class Emulator:
     """
 
     def __init__(
-        self, typed: Document, measurements: Mapping[Any, Measurement] | None = None, in_place: bool = False
+        self,
+        typed: Document,
+        measurements: Mapping[Any, Measurement] | None = None,
+        in_place: bool = False,
+        on_gpu: bool = False,
     ) -> None:
         document = typed if in_place else copy_document(typed)
         self._outputs = [info.name for info in document.header.graph.output]
@@ -39,7 +43,7 @@ class Emulator:
         emulate_half_types(document.graph)
         self._model, weights = without_weights(document)
         try:
-            self._runner = GraphRunner(self._model.SerializeToString(), weights)
+            self._runner = GraphRunner(self._model.SerializeToString(), weights, on_gpu=on_gpu)
         except GraphRunError as error:
             raise ConversionError(self._failure("load", error)) from error
 

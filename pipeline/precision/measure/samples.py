@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -39,6 +39,25 @@ def first_samples(profile: Profile, feeds: Iterable[Feed], count: int) -> Iterat
         count -= sample_count(feed)
         if count <= 0:
             return
+
+
+def without_repeats(references: Sequence[Reference]) -> list[Reference]:
+    """A batch of `data` is cut or repeated to fill other sizes, and its samples then say nothing new of accuracy."""
+    rows = {index: _rows(each) for index, each in enumerate(references) if each.origin == "data" and not each.call}
+    seen: set[int] = set()
+    repeats = set()
+    for index in sorted(rows, key=lambda index: (-len(set(rows[index])), len(rows[index]))):
+        if seen.issuperset(rows[index]):
+            repeats.add(index)
+        seen.update(rows[index])
+    return [reference for index, reference in enumerate(references) if index not in repeats]
+
+
+def _rows(reference: Reference) -> list[int]:
+    feed = reference.inputs()
+    count = sample_count(feed)
+    parts = [[x[row] if x.shape[:1] == (count,) else x for x in feed.values()] for row in range(count)]
+    return [hash(tuple((x.shape, x.tobytes()) for x in row)) for row in parts]
 
 
 def divided(config: Config) -> Iterator[tuple[bool, Feed]]:

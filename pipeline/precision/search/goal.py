@@ -50,6 +50,9 @@ class Goal:
         """The same, with class scores held to no more than other outputs."""
         return Goal(self.config, replace(self.criteria, class_scores=frozenset()), self.held_out, self.stored)
 
+    def on_held_out_alone(self) -> Goal:
+        return Goal(self.config, self.criteria, self.held_out, self.held_out)
+
     def accuracy(self, typed: Document) -> Accuracy:
         try:
             emulator = Emulator(typed, in_place=True)
@@ -67,10 +70,14 @@ class Goal:
         found = verdict.errors if self.target else verdict.errors + verdict.warnings
         return Accuracy(tuple(diagnostic.message for diagnostic in found), figures)
 
-    def loss(self, typed: Document, references: Sequence[Reference]) -> float:
-        """A figure that adds up, roughly, over the layers that cause it."""
+    def loss(self, typed: Document, references: Sequence[Reference], given: Sequence[Feed]) -> float:
+        """A figure that adds up, roughly, over the layers that cause it. `given` are further inputs for each."""
+        judge = OutputJudge(self.criteria)
         try:
-            judge = self._judged(Emulator(typed, in_place=True), references)[0]
+            emulator = Emulator(typed, in_place=True, on_gpu=True)
+            for reference, tensors in zip(references, given, strict=True):
+                feed = reference.inputs()
+                judge.add(reference.label, feed, emulator.run(feed | tensors), reference.outputs())
         except RunError:
             return math.inf
         losses = []

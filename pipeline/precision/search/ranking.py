@@ -17,6 +17,7 @@ def ranked(names: Sequence[str], measure: Callable[[Group], float], trials: int)
     count = len(names) if len(names) <= trials else _FIRST_GROUPS
     found: dict[Group, float] = {}
     waiting = [tuple(names[len(names) * i // count : len(names) * (i + 1) // count]) for i in range(count)]
+    countdown = progress.Countdown("ranking layers by sensitivity, trial", min(trials, len(names)))
     for trial in range(max(trials, count)):
         if not waiting:
             worst = max((group for group in found if len(group) > 1), key=found.__getitem__, default=None)
@@ -24,7 +25,7 @@ def ranked(names: Sequence[str], measure: Callable[[Group], float], trials: int)
                 break
             del found[worst]
             waiting = [worst[: len(worst) // 2], worst[len(worst) // 2 :]]
-        progress.note(f"ranking layers by sensitivity, trial {trial + 1} of at most {min(trials, len(names))}")
+        countdown.step()
         group = waiting.pop(0)
         found[group] = measure(group)
     return dict(sorted(found.items(), key=lambda item: -item[1]))
@@ -32,10 +33,11 @@ def ranked(names: Sequence[str], measure: Callable[[Group], float], trials: int)
 
 def fewest(groups: Sequence[Group], meets: Callable[[frozenset[str]], bool]) -> frozenset[str] | None:
     """Few names whose move meets the goal, given that moving none does not. None if one group cannot even be left."""
+    countdown = progress.Countdown("moving layers up, trial", 2 * len(groups).bit_length() + _RETURNS)
 
     def tried(moved: Sequence[Group]) -> bool:
         names = frozenset(name for group in moved for name in group)
-        progress.note(f"trying with {len(names)} moved up")
+        countdown.step()
         return meets(names)
 
     failing, enough = 0, 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from ...errors import ConversionError, Diagnostic
 from ...graph.arrays import Feed
 from ...graph.ir import Body
 from ...graph.operators import EXACT, HEAVY
-from ...graph.passes import copy_document
 from ..int8.quantize import quantise
 from ..measure import samples
 from ..measure.emulate import Emulator
@@ -21,22 +20,30 @@ from ..measure.share import layer_sizes, multiplications
 from ..plan import Choice, Plan
 from .goal import Accuracy, Goal
 from .ranking import Group, fewest, ranked
+from .resuming import Resumer
 
-_RANKING_MULTIPLICATIONS = 2e12
+_RANKING_MULTIPLICATIONS = 3e11
 """The work that ranking may take. It is counted and not timed, so that the result is the same on every machine."""
 _RANKING_SAMPLES = 8
-_FEWEST_TRIALS, _MOST_TRIALS = 24, 128
+_FEWEST_TRIALS, _MOST_TRIALS = 24, 64
 _SPARE_WEIGHTS = 0.15
 """The share of the weights that may be moved up for the sake of class scores."""
 
 
 class Search:
-    def __init__(self, plan: Plan, goal: Goal, scratch: Path) -> None:
-        self.plan, self.scratch = plan, scratch
-        self.goal, self.strict_goal = goal.without_class_scores(), goal
+    def __init__(
+        self, plan: Plan, goal: Goal, scratch: Path, before_ranking: Callable[[], None] = lambda: None
+    ) -> None:
+        self.plan, self.scratch, self._whole_goal = plan, scratch, goal
+        self._before_ranking = cache(before_ranking)
         self.config, self.settings = plan.config, plan.config.calibration
         self.nodes, self.layers = list(plan.exact.graph.walk()), plan.layers
+        self._aim_at(goal)
+
+    def _aim_at(self, goal: Goal) -> None:
+        self.goal, self.strict_goal = goal.without_class_scores(), goal
         self._tried: dict[Choice, Accuracy] = {}
+        self._met_strictly: set[Choice] = set()
 
     def accuracy(self, choice: Choice) -> Accuracy:
         if choice not in self._tried:
@@ -50,9 +57,25 @@ class Search:
         accuracy = self.strict_goal.accuracy(self.plan.typed(choice))
         if not accuracy.misses:
             self._tried[choice] = accuracy
+            self._met_strictly.add(choice)
         return not accuracy.misses
 
     def choose(self) -> Choice:
+        """By the held-out samples. The stored references join in each trial only if they object to that choice."""
+        goal = self._whole_goal
+        if goal.stored != goal.held_out:
+            self._aim_at(goal.on_held_out_alone())
+            choice = self._choose()
+            if not (self.settings.search or self.settings.target) or self._holds_on_stored(choice):
+                return choice
+            self._aim_at(goal)
+        return self._choose()
+
+    def _holds_on_stored(self, choice: Choice) -> bool:
+        goal = self._whole_goal if choice in self._met_strictly else self._whole_goal.without_class_scores()
+        return not self._meets_goal(choice) or not goal.accuracy(self.plan.typed(choice)).misses
+
+    def _choose(self) -> Choice:
         choice, target = Choice(), self.settings.target
         if self.settings.search and not self._meets_goal(choice):
             choice = Choice(to_half=frozenset(self._movable(self.layers)))
@@ -127,6 +150,7 @@ class Search:
 
     def _ranked(self, names: Sequence[str], lower: Callable[[Body, Group], object]) -> dict[Group, float]:
         """The sensitivity of groups of these nodes, each measured with only that group lowered."""
+        self._before_ranking()
         exact, profile = self.plan.exact, self.config.profile
         first = next(samples.first_samples(profile, self._ranking_feeds(), 1))
         work = multiplications(exact.graph, Emulator(exact, layer_sizes(exact.graph)).measure(first)[1]).total()
@@ -136,11 +160,12 @@ class Search:
         count = min(runs_per_trial * sample_count(first), _RANKING_SAMPLES)
         feeds = samples.first_samples(profile, self._ranking_feeds(), count)
         references = samples.with_outputs(exact, feeds, profile, self.scratch / "ranking.npz")
+        resumer = Resumer(exact, [reference.inputs() for reference in references])
 
         def sensitivity(group: Group) -> float:
-            variant = copy_document(exact)
+            variant = resumer.rest_from(group)
             lower(variant.graph, group)
-            return self.goal.loss(variant, references)
+            return self.goal.loss(variant, references, resumer.given)
 
         return ranked(names, sensitivity, trials)
 
