@@ -39,7 +39,10 @@ def test_switching_a_graph_rule_off_repeats_no_export(repo):
     repo.configure("fix: {disable: [merge-duplicates]}")
     actions = repo.actions("fix", "model.yaml")
     assert (actions["export"], actions["fix"]) == ("up to date", "made")
-    assert (repo.out / "model.fixed.onnx").samefile(repo.out / "model.fp32.onnx")
+
+
+def test_the_fixed_and_the_fp32_graph_are_stored_once(converted_once):
+    assert (converted_once.out / "model.fixed.onnx").samefile(converted_once.out / "model.fp32.onnx")
 
 
 def test_the_names_of_the_graph_rules_are_current():
