@@ -1,11 +1,12 @@
 """How long `pth2trt run` takes, cold and unchanged, as a ratio to a plain export-build-compare script.
 
-usage: turnaround.py [MODEL...]      (names from tests/corpus/models; all by default)
+usage: turnaround.py [--quick | --int8] [MODEL.py...]      (by default those in full_size/; the corpus's serve too)
 
 Each time is given as wall seconds, then CPU seconds of all processes. Where the plain script fails, it has done only
 part of the work, so that model is shown but left out of the means.
 """
 
+import argparse
 import resource
 import shutil
 import statistics
@@ -17,7 +18,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
-MODELS = HERE.parent / "tests/corpus/models"
 PLAIN = [sys.executable, HERE / "turnaround_plain.py"]
 PROGRAM = [Path(sys.executable).with_name("pth2trt")]
 
@@ -44,21 +44,26 @@ def median_of(count, *command):
     return sorted(timed(*command) for _ in range(count))[count // 2]
 
 
-def measure(name, folder):
-    shutil.copy(MODELS / f"{name}.py", folder / "net.py")
-    subprocess.run([*PLAIN, "prepare", folder], check=True, capture_output=True)
-    run = *PROGRAM, "run", folder / "model.yaml"
-    plain, cold = timed(*PLAIN, "convert", folder), timed(*run)
+def measure(model, folder, options):
+    shutil.copy(model, folder / "net.py")
+    peer = [folder, "int8"] if options.int8 else [folder]
+    subprocess.run([*PLAIN, "prepare", *peer], check=True, capture_output=True)
+    run = *PROGRAM, "run", folder / "model.yaml", *(["--quick"] if options.quick else [])
+    plain, cold = timed(*PLAIN, "convert", *peer), timed(*run)
     return plain, cold, median_of(3, *run) if cold.succeeded else cold
 
 
-def main(names):
+def main():
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--int8", action="store_true")
+    options, complete = parser.parse_args(), []
     print(f"{'':16}{'plain script':21}{'cold run':21}unchanged run")
-    complete = []
-    for name in names:
+    for model in options.models or sorted(HERE.glob("full_size/*.py")):
         with tempfile.TemporaryDirectory() as folder:
-            timings = measure(name, Path(folder))
-        print(f"{name:15}", *timings, flush=True)
+            timings = measure(model, Path(folder), options)
+        print(f"{model.stem:15}", *timings, flush=True)
         if all(timing.succeeded for timing in timings):
             complete.append(timings)
     for title, column in (("cold", 1), ("unchanged", 2)) if complete else ():
@@ -70,4 +75,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or sorted(path.stem for path in MODELS.glob("*.py")))
+    main()

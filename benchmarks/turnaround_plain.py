@@ -1,6 +1,6 @@
-"""The peer of turnaround.py: export with PyTorch's default exporter, build, and compare at seven sizes.
+"""The peer of turnaround.py: export with PyTorch's default exporter, build, and compare at opt.
 
-usage: turnaround_plain.py prepare|convert FOLDER      (FOLDER holds a corpus model as net.py)
+usage: turnaround_plain.py prepare|convert FOLDER [int8]      (FOLDER holds a model as net.py)
 """
 
 import json
@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-mode, folder = sys.argv[1], Path(sys.argv[2])
+mode, folder, is_int8 = sys.argv[1], Path(sys.argv[2]), sys.argv[3:] == ["int8"]
 sys.path.insert(0, str(folder))
 import net  # noqa: E402
 
 DIMS = getattr(net, "DIMS", {})
 MIN, OPT, MAX = ({name: bounds[index] for name, bounds in DIMS.items()} for index in range(3))
+SAMPLES = 32
 generator = np.random.default_rng(0)
 
 
@@ -43,6 +44,9 @@ def prepare(model):
         "inputs": net.INPUTS,
         "dims": {name: dict(zip(("min", "opt", "max", "step"), bounds, strict=False)) for name, bounds in DIMS.items()},
     }
+    if is_int8:
+        np.savez(folder / "data.npz", **feed_at(OPT | {"batch": SAMPLES}))
+        config |= {"data": "data.npz", "precision": "int8"}
     (folder / "model.yaml").write_text(json.dumps(config))
 
 
@@ -71,15 +75,27 @@ def compare(model, path):
     import onnxruntime
     from torch.utils._pytree import tree_leaves
 
-    session = onnxruntime.InferenceSession(path)
-    ladders = {name: range(bounds[0], bounds[2] + 1, *bounds[3:]) for name, bounds in DIMS.items()}
-    between = [{name: int(generator.choice(ladder)) for name, ladder in ladders.items()} for _ in range(4)]
-    for feed in map(feed_at, [MIN, OPT, MAX, *between] if DIMS else [{}, {}]):
-        with torch.no_grad():
-            wanted = [t for t in tree_leaves(model(*map(torch.from_numpy, feed.values()))) if torch.is_tensor(t)]
-        given = session.run(None, {tensor.name: feed[tensor.name] for tensor in session.get_inputs()})
-        for got, want in zip(given, wanted, strict=True):
-            np.testing.assert_allclose(got, want.numpy(), rtol=1e-3, atol=1e-4 * max(1e-2, np.abs(got).max(initial=0)))
+    feed = feed_at(OPT)
+    with torch.no_grad():
+        wanted = [t for t in tree_leaves(model(*map(torch.from_numpy, feed.values()))) if torch.is_tensor(t)]
+    for got, want in zip(onnxruntime.InferenceSession(path).run(None, feed), wanted, strict=True):
+        np.testing.assert_allclose(got, want.numpy(), rtol=1e-3, atol=1e-4 * max(1e-2, np.abs(got).max(initial=0)))
+
+
+def quantise(path):
+    import onnxruntime
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        def __init__(self):
+            self.samples, self.starts = dict(np.load(folder / "data.npz")), iter(range(0, SAMPLES, 4))
+
+        def get_next(self):
+            start = next(self.starts, None)
+            return None if start is None else {name: rows[start : start + 4] for name, rows in self.samples.items()}
+
+    quantization.quantize_static(path, quantised := path.with_suffix(".int8"), Reader(), per_channel=True)
+    onnxruntime.InferenceSession(quantised).run(None, feed_at(OPT))
 
 
 torch.manual_seed(0)
@@ -91,3 +107,5 @@ else:
     export(module, folder / "plain.onnx")
     build(folder / "plain.onnx")
     compare(module, folder / "plain.onnx")
+    if is_int8:
+        quantise(folder / "plain.onnx")

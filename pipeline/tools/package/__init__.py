@@ -10,6 +10,7 @@ from typing import Literal
 
 from ...config import Config
 from ...errors import Diagnostic, InputError
+from ...store.manifest import QUICK_RESULT
 from .cpp import cpp_project
 from .deliverable import Deliverable, PackageFiles
 from .triton import triton_repository
@@ -37,7 +38,8 @@ def package(
         _refuse_to_replace(layout, destination)
     for name, content in layout.files.items():
         _write(content, destination / name)
-    return PackageResult(tuple(layout.files), layout.warnings)
+    quick = (QUICK_RESULT,) if deliverable.manifest.is_quick(deliverable.precision) else ()
+    return PackageResult(tuple(layout.files), (*quick, *layout.warnings))
 
 
 def _refuse_to_replace(layout: PackageFiles, destination: Path) -> None:
