@@ -170,6 +170,13 @@ def test_a_file_that_was_left_behind_is_named(tmp_path, file):
         package(tmp_path, tmp_path / "cpp", "cpp")
 
 
+@pytest.mark.slow
+def test_it_says_that_a_quick_engine_is_one(repo):
+    assert "quick result" not in repo.run("package", "model.yaml", "--cpp").stderr
+    repo.run("run", "model.yaml", "--quick", "--force")
+    assert "quick result" in repo.run("package", "model.yaml", "--triton").stderr
+
+
 def test_the_header_shows_the_inputs_and_outputs_by_name(tmp_path):
     package(make_case(tmp_path, PAIR, **PAIR_DIMS).output_folder(), tmp_path / "cpp", "cpp")
     header = (tmp_path / "cpp/model.hpp").read_text()
