@@ -75,3 +75,11 @@ def module_at(owner: Any, path: str, where: SourceLine | None = None) -> torch.n
         message = f"{f'`{path}`' if path else 'the model'} is a {type(part).__name__}, not a torch.nn.Module"
         raise InputError(Diagnostic(message, where, help=f"name one of its modules: {held}" if held else ""))
     return part
+
+
+def outermost_module(owner: Any, path: str, where: SourceLine | None = None) -> torch.nn.Module:
+    """The first on the way to a part."""
+    names = path.split(".")
+    on_the_way = (part_at(owner, ".".join(names[:count]), where) for count in range(len(names)))
+    found = next((each for each in on_the_way if isinstance(each, torch.nn.Module)), None)
+    return module_at(owner, path, where) if found is None else found

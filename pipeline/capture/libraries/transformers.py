@@ -93,6 +93,8 @@ def usual_call(module: Any, arguments: dict[str, Any], taken: Collection[str]) -
         # Whisper looks for the language with a call of the whole model.
         mask = {name: usual[name] for name in usual.keys() & {"attention_mask"}}
         usual["encoder_outputs"] = module.get_encoder()(usual.pop(module.main_input_name), **mask)
+    if "token_type_ids" in taken and "input_ids" in usual and not module.can_generate():
+        usual.setdefault("token_type_ids", torch.zeros_like(usual["input_ids"]))  # as its embeddings would
     for name in usual.keys() & _CACHE_ARGUMENTS:
         _keep_every_position(getattr(usual[name], "self_attention_cache", usual[name]))
     return UsualCall(usual, ("use_cache",), lambda result: result.to_tuple() if as_tuple else result)

@@ -19,7 +19,7 @@ from ...config.files import existing, model_files
 from ...config.user_code import resolve, running
 from ...errors import Diagnostic, InputError
 from .. import torch_compat
-from ..calls.objects import module_at, modules_in, unwrapped
+from ..calls.objects import module_at, modules_in, outermost_module, unwrapped
 from ..libraries import network_of
 from .formats import ModelFile
 from .model_file import Model, open_model
@@ -46,7 +46,7 @@ def load_model(config: Config) -> LoadedModel:
 
 
 def load_owner(config: Config) -> tuple[Any, list[Diagnostic]]:
-    """What the factory or the file gives. `weights` are those of the whole, where that is a module."""
+    """What the factory or the file gives. `weights` are those of the outermost module on the way to the part."""
     settings = config.model
     warnings: list[Diagnostic] = []
     model_files(config)  # A mistyped path is told before a slow factory runs.
@@ -69,7 +69,7 @@ def load_owner(config: Config) -> tuple[Any, list[Diagnostic]]:
 
 def _prepare(owner: Any, config: Config, warnings: list[Diagnostic]) -> list[Diagnostic]:
     """Loads the weights, which outdates the factory's `warnings`, and makes the model ready to be called."""
-    whole = network_of(_unwrapped(owner if isinstance(owner, torch.nn.Module) else chosen_part(owner, config)))
+    whole = network_of(_unwrapped(_whole_of(owner, config)))
     # The other parts of a pipeline feed this one while its calls are recorded.
     others = (
         [] if isinstance(owner, torch.nn.Module) else [each for each in modules_in(owner).values() if each is not whole]
@@ -83,6 +83,10 @@ def _prepare(owner: Any, config: Config, warnings: list[Diagnostic]) -> list[Dia
             _widen(_unwrapped(other), config)
             other.eval()
     return [*warnings, *widened]
+
+
+def _whole_of(owner: Any, config: Config) -> torch.nn.Module:
+    return outermost_module(owner, config.model.module or "", config.where("model", "module"))
 
 
 def chosen_part(owner: Any, config: Config) -> torch.nn.Module:
@@ -105,8 +109,8 @@ def _from_factory(config: Config) -> tuple[Any, list[Diagnostic]]:
     if isinstance(made, (str, os.PathLike)):
         return open_model(ModelFile(existing(config, os.fspath(made), where), where), config), []
     if config.model.module and not isinstance(made, torch.export.ExportedProgram):
-        part = chosen_part(made, config)
-        return made, _random_start_warning(part, drawn.parameters_of(part), config)
+        whole = _whole_of(made, config)
+        return made, _random_start_warning(whole, drawn.parameters_of(whole), config)
     # Such as CLIP's (model, preprocess).
     modules = [item for item in made if isinstance(item, torch.nn.Module)] if isinstance(made, (tuple, list)) else []
     made = modules[0] if len(modules) == 1 else made

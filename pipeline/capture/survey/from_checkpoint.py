@@ -14,6 +14,7 @@ import torch
 from ...config.files import weight_files
 from ...config.user_code import resolve
 from ...errors import Diagnostic, InputError
+from ..calls.objects import outermost_module
 from ..loading import load_model, without_gpu
 from ..loading.checkpoint import entries_of, nested_values, read_contents, read_state_dicts
 from ..loading.formats import ModelFile
@@ -28,9 +29,18 @@ _IMAGE_SIZE = re.compile(r"imgsz|(img|image|input|crop|train)_?(size|shape|resol
 
 
 def load_as_trained(found: Findings, modules: Sequence[str] = ()) -> tuple[Any, list[Diagnostic]]:
-    """Gives what the factory makes, adding to `found.model` whatever makes the checkpoint fit."""
-    if modules:  # the factory may then return what is no module
-        found.model["module"] = modules[0].partition(".")[0]
+    """Gives what the factory makes, which with `modules` need be no module itself."""
+    if modules:
+        found.model["module"] = modules[0]
+    owner, warnings = _load_fitting(found)
+    if "weights" in found.model and len({id(outermost_module(owner, path)) for path in modules}) > 1:
+        message = "--weights cannot fill several modules that no one module holds"
+        raise InputError(Diagnostic(message, help="load them in the factory, or run init for each --module"))
+    return owner, warnings
+
+
+def _load_fitting(found: Findings) -> tuple[Any, list[Diagnostic]]:
+    """Adds to `found.model` whatever makes the checkpoint fit."""
     try:
         return _load_choosing(found)
     except InputError:

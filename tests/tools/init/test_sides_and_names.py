@@ -5,6 +5,7 @@ import argparse
 import pytest
 import torch
 
+from pth2trt.pipeline.capture.loading import load_model
 from pth2trt.pipeline.config.profile import Dim
 from pth2trt.pipeline.config.user_code import resolve
 from support.recording import initialised, shapes
@@ -26,7 +27,7 @@ class Skips(nn.Module):
         return x + F.interpolate(F.avg_pool2d(x, self.factor), scale_factor=self.factor)
 
 def holder():
-    return types.SimpleNamespace(net=Skips(2), name="no module")
+    return types.SimpleNamespace(net=Skips(2), other=Skips(2), name="no module")
 """
 
 
@@ -77,3 +78,11 @@ def test_names_that_are_no_model(repo):
     (repo / "empty").mkdir()
     assert "transformers cannot read" in refusal(initialised, "hf:empty")
     assert "after `hf:`" in refusal(initialised, "hf:")
+
+
+def test_weights_fill_the_outermost_module_on_the_way_to_a_part(repo):
+    state = {name: x + 1 for name, x in resolve("nets.py:holder", repo.folder)().net.state_dict().items()}
+    torch.save(state, "w.pth")
+    config = initialised("nets.py:holder", weights="w.pth", modules=["net.conv"])[0]["net.conv"]
+    assert torch.equal(load_model(config).model.bias, state["conv.bias"])
+    assert "several modules" in refusal(initialised, "nets.py:holder", weights="w.pth", modules=["net", "other"])
