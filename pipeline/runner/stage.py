@@ -22,6 +22,7 @@ from ..config.rule_names import GRAPH_RULES
 from ..engine import trt
 from ..engine.target import Runtime
 from ..errors import Diagnostic, InputError, MachineError
+from ..progress import listening
 from ..report.result import Command
 from ..store.digests import value_digest
 from ..store.manifest import Key, Manifest, StageKind, stage_name
@@ -358,7 +359,7 @@ def _try_build(config: Config, references: Path, graph: Path) -> None:
     settings = config.build.model_copy(update={"optimization_level": 0, "timing_cache": None})
     with TemporaryDirectory() as scratch, suppress(InputError, MachineError):
         arguments = graph, Path(scratch, "trial.engine"), "fp32", config.profile, settings, references, config.folder
-        with closing(Worker(BUILDER, config.folder, Supervision())) as builder:
+        with closing(Worker(BUILDER, config.folder, Supervision())) as builder, listening(lambda _: None):
             builder.call(build_engine, *arguments, seconds=config.build.timeout)
 
 

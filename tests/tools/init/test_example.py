@@ -121,6 +121,10 @@ def test_a_number_that_varies_becomes_an_input_where_a_tensor_will_do(record):
     example = "[net(rand(2, 4), t) for t in (3, 2, 1, 1)]"
     config, warnings = record("x, t", "return self.fc(x) * t", example)
     assert shapes(config)["t"] == () and config.profile.inputs[1].range == (1, 3) and not warnings
+
+
+def test_calls_that_differ_in_a_constant_take_the_commonest(record):
+    example = "[net(rand(2, 4), t) for t in (3, 2, 1, 1)]"
     config, warnings = record("x, t", "return self.fc(x) * t.bit_length()", example)
     assert config.model.call == {"t": 1} and "2 of 4 calls differ from the others in `t`" in warnings
 
