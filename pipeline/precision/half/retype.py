@@ -29,6 +29,7 @@ class Retyper:
     def retype(self, graph: Body, names: Collection[str]) -> None:
         """Puts the nodes of these names in 16 bits. The inputs and outputs of the graph and its bodies stay as is."""
         low = self._with_whole_masks(graph, names)
+        low -= {node for node in low if _looks_up_fp32_weight(node, low)}
         clamping = {node for node in low if self._can_clamp(node)}
         floored = {node for node in low if self._needs_floor(node, clamping)}
         narrowed: set[Value] = set()
@@ -94,6 +95,13 @@ class Retyper:
                 half = value.array.astype(self.half)
             self._converted[value.name] = value.array, half
         return constant(half, value.name)
+
+
+def _looks_up_fp32_weight(node: Node, low: Collection[Node]) -> bool:
+    """A table that another node needs in fp32 is not stored again in 16 bits: the rows are cast once looked up."""
+    if node.op != "Gather" or not is_fp32(table := node.inputs[0]) or not table.is_constant:
+        return False
+    return any(user not in low and user.op not in READERS for user in consumers(table))
 
 
 def use_fp16_io(graph: Body) -> None:

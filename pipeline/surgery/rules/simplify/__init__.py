@@ -11,6 +11,7 @@ from .promote_operands import promote_operands
 from .remove_identities import remove_identities
 from .separate_if import separate_if_from_loop
 from .shapes_from_inputs import shapes_from_inputs
+from .share_weights import share_weights
 from .simplify_fills import simplify_fills
 
 RULES = (
@@ -26,4 +27,5 @@ RULES = (
     merge_transposes,
     merge_casts,
     separate_if_from_loop,
+    share_weights,
 )

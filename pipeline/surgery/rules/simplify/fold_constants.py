@@ -7,6 +7,7 @@ from ....graph.ir import constant
 from ....graph.kernels import run_node
 from ....graph.sizes import product
 from ...rule import Builder, Node, Replacement, Value, rule
+from .share_weights import feeds_only_products, is_large_matrix
 
 RANDOM = (
     "RandomNormal",
@@ -31,7 +32,8 @@ def fold_constants(node: Node, op: Builder) -> Replacement:
     """Computes a node whose inputs are all constant.
 
     Random operators are left alone, and so is quantisation, which TensorRT must see. The result may be at most 16 MB
-    larger than the inputs, or 4 kB where it only repeats them and is not a layer's weight.
+    larger than the inputs, or 4 kB where it only repeats them and is not a layer's weight. A tied weight keeps its
+    Transpose, so that it is stored once.
 
         Transpose(weight)  ->  a constant
     """
@@ -39,7 +41,7 @@ def fold_constants(node: Node, op: Builder) -> Replacement:
         return None
     if node.domain or node.bodies or node.op in RANDOM or node.op in QUANTIZING or not node.inputs:
         return None
-    if any(value.facts.dtype is None for value in node.outputs if value.name):
+    if any(value.facts.dtype is None for value in node.outputs if value.name) or _transposes_tied_weight(node):
         return None
     allowed = sum(byte_count(value) for value in node.inputs if value.name)
     allowed += MAX_REPETITION if node.op in _REPEATING and not _is_weight(node.outputs[0]) else MAX_GROWTH
@@ -52,6 +54,12 @@ def fold_constants(node: Node, op: Builder) -> Replacement:
     return [
         constant(np.asarray(a, v.facts.dtype), v.name or "unused") for a, v in zip(arrays, node.outputs, strict=True)
     ]
+
+
+def _transposes_tied_weight(node: Node) -> bool:
+    weight = node.inputs[0]
+    is_tied = node.op == "Transpose" and is_large_matrix(weight) and len(weight.users) > 1
+    return is_tied and feeds_only_products(node.outputs[0])
 
 
 def _is_weight(value: Value) -> bool:
