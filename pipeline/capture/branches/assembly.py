@@ -15,6 +15,11 @@ Scope = ChainMap[OnnxExpr, Any]
 
 def assemble(outputs: Sequence[OnnxExpr], like: ir.Model) -> ir.Model:
     """A model with the inputs and opsets of `like`."""
+    return assemble_with_scope(outputs, like)[0]
+
+
+def assemble_with_scope(outputs: Sequence[OnnxExpr], like: ir.Model) -> tuple[ir.Model, Scope]:
+    """The same, with the node or value that each expression of its main graph became."""
     inputs = [ir.Value(name=value.name, type=value.type, shape=value.shape) for value in like.graph.inputs]
     scope: Scope = ChainMap()
     for expr in sorted(reachable(outputs), key=lambda expr: expr.serial):
@@ -32,7 +37,7 @@ def assemble(outputs: Sequence[OnnxExpr], like: ir.Model) -> ir.Model:
         opset_imports=dict(like.opset_imports),
         name=like.graph.name,
     )
-    return ir.Model(graph, ir_version=like.ir_version, producer_name=like.producer_name)
+    return ir.Model(graph, ir_version=like.ir_version, producer_name=like.producer_name), scope
 
 
 def _sides(choice: OnnxExpr) -> tuple[list[OnnxExpr], list[OnnxExpr]]:

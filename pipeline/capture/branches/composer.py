@@ -17,16 +17,18 @@ from ...progress import note
 from ..diagnose.causes import blame_obstacle
 from ..diagnose.refusals import ExporterFault
 from ..model.wrapped import WrappedModel
-from ..sizes.formula import Formula
+from ..sizes.formula import Formula, all_of, any_of, negation
 from ..sizes.integer_form import NoIntegerForm
 from ..sizes.space import SizeSpace
 from ..to_onnx.interface import forget_inner_shapes, name_interface
 from ..to_onnx.translation import Translator
 from ..tracing.trace import Trace
-from .assembly import assemble
+from .assembly import assemble, assemble_with_scope
 from .exprs import Exprs, OnnxExpr
 from .gating import ExprBuilder
+from .idle_nodes import MergedModel
 from .joining import join, require_alike
+from .merging import merge
 from .variant import Variant
 
 
@@ -80,6 +82,38 @@ class Composer:
             message = f"this branch depends on {cases[0].condition}, which a graph cannot compute exactly"
             raise ConversionError(Diagnostic(message, where, help="compare integers, or narrow `dims`")) from None
         return self._finished(assemble(outputs, like), list(self._wrapped.outputs.values()))
+
+    def merged(self, cases: Sequence[Case]) -> MergedModel | None:
+        """One copy of the layers for all cases, if they have the same. It still has to be shown to run everywhere."""
+        if any(case.variant.decisions for case in cases):
+            return None
+        like = self.translate(cases[0].variant.traces[0])
+        build = ExprBuilder(self._exprs, self._space, like.graph.inputs, cases[0].source)
+        variants = [self._outputs(case.variant.traces[0]) for case in cases]
+        for case, outputs in zip(cases, variants, strict=True):
+            require_alike(variants[0], outputs, case.source)
+
+        def choose(ours: list[int], theirs: list[int], then: OnnxExpr, other: OnnxExpr) -> OnnxExpr:
+            return build.either(self._telling_apart([cases[i] for i in ours], [cases[i] for i in theirs]), then, other)
+
+        try:
+            merged = merge(self._exprs, variants, choose)
+        except (NoIntegerForm, KeyError):
+            return None  # `joined` reports it
+        if merged is None:
+            return None
+        model, made = assemble_with_scope(merged.outputs, like)
+        self._finished(model, list(self._wrapped.outputs.values()))
+        choices = [(made[then].name, made[other].name) for then, other in merged.choices]
+        return MergedModel(model, {made[expr].name for expr in merged.idle if expr in made}, choices)
+
+    def _telling_apart(self, ours: Sequence[Case], theirs: Sequence[Case]) -> Formula:
+        """The test of one `if` where that is enough: with fewer dimensions in it, `fix` can prove more."""
+        here, there = (any_of(case.condition for case in cases) for cases in (ours, theirs))
+        for test in (guard.condition for guard in ours[0].variant.guards if guard.kind == "branch"):
+            if self._space.always(negation(any_of([all_of([here, negation(test)]), all_of([there, test])]))):
+                return test
+        return here
 
     def path_finder(self, variant: Variant) -> ir.Model:
         """A graph whose one output is the index of the trace that its inputs take."""

@@ -88,6 +88,11 @@ class Coverage:
         cases = self._cases()
         if len(cases) == 1:
             return self._candidate(cases[0].variant)
+        if merged := self.composer.merged(cases):
+            candidate = self.candidate_for(merged.model)
+            is_sound = merged.runs_everywhere(candidate.path, self.space.profile)
+            if is_sound and not candidate.failures(self.probes.all, self.probes):
+                return candidate
         shapes = self._output_shapes()
         if shapes and not all(self._has_shape_everywhere(case.variant, shapes) for case in cases):
             self.all_run = cases

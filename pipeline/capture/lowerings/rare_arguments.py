@@ -81,6 +81,16 @@ def _without_placeholders(tensors: Sequence[Tensor], dim: int = 0) -> Any:
     return torch.cat([x.to(dtype) for x in kept], dim)
 
 
+def _roll_by_sizes(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Any:
+    if all(isinstance(shift, int) for shift in shifts):
+        return NotImplemented
+    rolled = x if dims else x.flatten()
+    for shift, axis in zip(shifts, dims or [0], strict=True):
+        length = rolled.shape[axis]
+        rolled = rolled.index_select(axis, (torch.arange(length) - shift) % length)
+    return rolled if dims else rolled.reshape(x.shape)
+
+
 def _each(function: Any, *overloads: Any) -> dict[Any, Any]:
     return {overload: partial(function, overload) for overload in overloads}
 
@@ -93,7 +103,8 @@ RARE_ARGUMENTS = Lowering(
 
     They are: `amax` and `amin` with no axis; `argmax`, `argmin` and `vector_norm` with `keepdim` and no axis; a 3-D
     convolution with no bias; the `dtype` of a softmax; a `beta` of 0; `narrow` from a tensor's value;
-    a batch of matrices to the power 0; one step of `linspace` between tensors; and `torch.empty(0)` in a `cat`.
+    a batch of matrices to the power 0; one step of `linspace` between tensors; `torch.empty(0)` in a `cat`; and a
+    `roll` whose shift follows a size.
     """,
     calls={torch.narrow: _narrow, Tensor.narrow: _narrow},
     decompositions={
@@ -106,6 +117,7 @@ RARE_ARGUMENTS = Lowering(
         aten.linalg_vector_norm.default: _vector_norm,
         **dict.fromkeys((aten.linalg_matrix_power.default, aten.matrix_power.default), _power_of_zero),
         aten.conv3d.default: _conv3d,
+        aten.roll.default: _roll_by_sizes,
         **dict.fromkeys((aten.cat.default, aten.concat.default, aten.concatenate.default), _without_placeholders),
     },
 )

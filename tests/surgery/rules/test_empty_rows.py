@@ -1,13 +1,15 @@
 """A decoder's attention tests its weights for NaN only where a mask can leave a query with no key."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-from pth2trt.pipeline.build import build_engine
+from pth2trt.pipeline.build import parse, serialized_engine
+from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.graph.provenance import all_nodes, source_of
 from pth2trt.pipeline.precision.write import write_precision
 from support.convert import convert, module_of
@@ -79,5 +81,7 @@ def test_attention_is_fused_in_fp16_with_the_test_or_without(function, tests, tm
     assert result.ops["IsNaN"] == tests
     config, graph = result.config, tmp_path / "fp16.onnx"
     assert write_precision(result.fixed_path, graph, "fp16", config, result.references).check.status == "passed"
-    built = build_engine(graph, tmp_path / "engine", "fp16", config.profile, config.build, result.references)
-    assert built.kernels <= 0
+    parsed = parse(trt.load_backend(trt.RTX), graph)
+    with trt.listening() as log:
+        assert serialized_engine(parsed, config.profile, config.build, tmp_path)
+    assert len(re.findall(r"Name: _gemm_mha\w+, LayerType", "\n".join(log.details))) == 1
