@@ -23,6 +23,7 @@ from ..sizes.space import SizeSpace
 from ..tracing.guards import Guard
 from ..tracing.trace import Trace
 from .composer import Case, Composer
+from .idle_nodes import fails_somewhere
 from .proof import are_same
 from .regions import Region, Regions, not_one
 from .variant import Variant
@@ -103,6 +104,8 @@ class Coverage:
         candidate = self._candidate(variant)
         if any(array.dtype == bool for array in self.probes.answered[0].outputs.values()):
             return False  # ONNX Runtime has no Where for booleans
+        if fails_somewhere(candidate.path, self.space.profile):
+            return False
         if not any(guard.condition.op == "==" and not self.space.always(guard.condition) for guard in variant.guards):
             pairs = zip(variant.output_formulas(), shapes, strict=True)
             sizes = [pair for own, wanted in pairs for pair in zip(own, wanted, strict=False)]

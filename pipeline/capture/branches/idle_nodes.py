@@ -1,7 +1,8 @@
-"""Proves that the nodes which only some merged variants need can run at every declared size."""
+"""Whether nodes can run at sizes that they were not traced for, as they must where a graph ignores their results."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,13 +11,14 @@ import onnx_ir as ir
 
 from ...config.profile import Profile
 from ...graph.files import read_graph
-from ...graph.ir import Decline, Node, Shape, Size, Value
+from ...graph.ir import Body, Decline, Node, Shape, Size, Value
 from ...graph.operators import READERS
 from ...graph.prover import Prover
 from ...graph.shapes import declare_inputs, refresh
 from ...graph.shapes.layout import ARITHMETIC, COMPARISONS, UNARY, ints_in, pad_amounts, sizes_in
 from ...graph.shapes.spans import span_in
-from ...graph.sizes import follows_profile, product
+from ...graph.sizes import follows_profile, grid_of, product, symbols_in
+from ...graph.walking import all_tensors
 
 
 @dataclass(frozen=True)
@@ -29,17 +31,33 @@ class MergedModel:
 
     def runs_everywhere(self, file: Path, profile: Profile) -> bool:
         """Given the model as a file. False means only that no proof was found."""
-        graph = read_graph(file).graph
-        declare_inputs(graph, profile)
-        values: dict[str | None, Value] = {}
-        for node in graph.nodes:
-            refresh(node)
-            values |= {value.name: value for value in (*node.inputs, *node.outputs)}
+        graph = _analysed(file, profile)
+        values: dict[str | None, Value] = {value.name: value for value in all_tensors(graph)}
         try:
             alike = all(graph.region.same_shape(values[a].shape, values[b].shape) for a, b in self.choices)
             return alike and all(_can_run(node, graph.region) for node in graph.nodes if node.name in self.idle)
         except Decline:
             return False
+
+
+def fails_somewhere(file: Path, profile: Profile) -> bool:
+    """Whether the graph's shapes do not fit at some declared size, of those that are few enough to try them all."""
+    graph = _analysed(file, profile)
+    for node in (node for node in graph.nodes if node.full_name in _DECIDED_BY_SIZES):
+        with contextlib.suppress(Decline):
+            sizes = [size for x in (*node.inputs, *node.outputs) for size in (*x.shape, *(x.sizes or ()))]
+            is_exact = all(map(follows_profile, sizes)) and grid_of(symbols_in(sizes)) is not None
+            if is_exact and not _CONDITIONS[node.op](node, graph.region):
+                return True
+    return False
+
+
+def _analysed(file: Path, profile: Profile) -> Body:
+    graph = read_graph(file).graph
+    declare_inputs(graph, profile)
+    for node in graph.nodes:
+        refresh(node)
+    return graph
 
 
 def _can_run(node: Node, region: Prover) -> bool:
@@ -51,7 +69,7 @@ def _can_run(node: Node, region: Prover) -> bool:
 
 def _fits(shape: Shape, node: Node, region: Prover) -> bool:
     pairs = zip(reversed(shape), reversed(node.outputs[0].shape), strict=False)
-    return all(size == 1 or region.equal(size, full) for size, full in pairs)
+    return all(region.equal(size, full) or region.equal((size - 1) * (size - full), 0) for size, full in pairs)
 
 
 def _broadcasts(node: Node, region: Prover) -> bool:
@@ -130,3 +148,4 @@ _CONDITIONS: dict[str, Callable[[Node, Prover], bool]] = {
     "Slice": lambda node, region: not node.input(4) or 0 not in ints_in(node.inputs[4]),
 }
 """When each light operator can run. Any other keeps the variants from being merged."""
+_DECIDED_BY_SIZES = frozenset({*ARITHMETIC, *COMPARISONS, "Where", "Concat", "Expand", "Reshape", "Squeeze"})

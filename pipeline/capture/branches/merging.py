@@ -104,7 +104,9 @@ def _steps_of(variant: int, order: Sequence[OnnxExpr]) -> list[_Step]:
         return node.key, tuple(operands), ranks.get(node) if sizes else None
 
     nodes = (expr for expr in order if expr.kind == "node" and sources.get(expr) == "values" and not _is_copy(expr))
-    return [_Step(key(node), node.original.metadata_props.get(provenance.SOURCE_KEY), {variant: node}) for node in nodes]
+    return [
+        _Step(key(node), node.original.metadata_props.get(provenance.SOURCE_KEY), {variant: node}) for node in nodes
+    ]
 
 
 def _is_copy(expr: OnnxExpr) -> bool:

@@ -1,8 +1,8 @@
-"""Turns several computations that differ only in where they slice one axis into a single one with an axis more."""
+"""Turns several computations that differ only in where they slice a tensor into a single one with an axis more."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ _MOST_NODES = 64
 
 @dataclass(frozen=True)
 class Shift:
-    """One computation gives `count` elements of the shifted axis, which go to `before` and onwards."""
+    """One computation gives `count` elements of a shifted axis, which go to `before` and onwards."""
 
     before: Size
     count: Size
@@ -33,15 +33,28 @@ def steady(op: Builder, size: Size, shift: Shift) -> int:
     return settled
 
 
-class Batcher:
-    """The shifted axis is the `depth`-th from the end. The new axis goes just before it, and it grows to `width`."""
+@dataclass(frozen=True)
+class ShiftedAxis:
+    shifts: Sequence[Shift]
+    """One for each computation."""
+    width: Size
+    """What the axis grows to."""
+    positions: Value
 
-    def __init__(self, op: Builder, shifts: Sequence[Shift], width: Size, depth: int) -> None:
-        self.op, self.shifts, self.width, self.depth = op, shifts, width, depth
-        self.positions = op.Range(0, width, 1)
+
+class Batcher:
+    """The shifted axes are neighbours, and the first is the `depth`-th from the end. The new axis goes before it."""
+
+    def __init__(self, op: Builder, axes: Sequence[ShiftedAxis], depth: int) -> None:
+        self.op, self.axes, self.depth = op, axes, depth
         self.peak_bytes = 0
         self.shifts_something = False
         self._done: dict[tuple[Value, ...], Value] = {}
+
+    def spread(self, table: Value, index: int, rank: int) -> Value:
+        """A table of each computation's positions along one shifted axis, to broadcast over `rank` axes from the first."""
+        others = [1 + axis for axis in range(rank) if axis != index]
+        return self.op.Unsqueeze(table, others) if others else table
 
     def batch(self, values: tuple[Value, ...]) -> Value:
         if values not in self._done:
@@ -53,31 +66,50 @@ class Batcher:
         return self._done[values]
 
     def _shared(self, values: tuple[Value, ...]) -> Value | None:
-        """An operand that is the same in every pass and is broadcast along the shifted axis."""
+        """An operand that is the same in every pass and is broadcast along the shifted axes."""
         x = values[0]
-        if any(value.key != x.key for value in values):
+        shifted = ((1,) * self.depth + x.shape)[-self.depth :][: len(self.axes)]
+        if any(value.key != x.key for value in values) or any(size != 1 for size in shifted):
             return None
-        if x.rank < self.depth:
-            return x
-        return self.op.Unsqueeze(x, [x.rank - self.depth]) if x.shape[-self.depth] == 1 else None
+        return x if x.rank < self.depth else self.op.Unsqueeze(x, [x.rank - self.depth])
 
     def _sliced(self, values: tuple[Value, ...]) -> Value | None:
-        op, axis = self.op, values[0].rank - self.depth
-        found = [_slice_of(value, axis) for value in values]
+        op, first = self.op, values[0].rank - self.depth
+        axes = dict(enumerate(self.axes, first))
+        found = [_slice_of(value, axes) for value in values]
         x = found[0][0]
-        if axis < 0 or any(source is not x for source, _ in found):
+        if first < 0 or any(source is not x for source, _ in found):
             return None
-        if not all(op.equal(v.shape[axis], shift.count) for v, shift in zip(values, self.shifts, strict=True)):
-            raise Decline("a slice is broadcast")
-        offsets = [steady(op, start - s.before, s) for (_, start), s in zip(found, self.shifts, strict=True)]
-        self.shifts_something |= len({start for _, start in found}) > 1 or len(set(offsets)) > 1
-        if len(set(offsets)) == 1 and offsets[0] >= 0 and op.at_most(offsets[0] + self.width, x.shape[axis]):
-            return op.Unsqueeze(op.slice(x, axis, offsets[0], offsets[0] + self.width), [axis])
-        if not op.at_most(1, x.shape[axis]):
-            raise Decline("the sliced tensor may be empty")
-        # A position that no slice reaches reads a neighbour, and is masked afterwards.
-        indices = op.Max(op.Add(self.positions, np.array(offsets)[:, None]), 0)
-        return op.Gather(x, op.Min(indices, x.shape[axis] - 1), axis=axis)
+        offsets = {}
+        for axis, shifted in axes.items():
+            if not all(op.equal(v.shape[axis], s.count) for v, s in zip(values, shifted.shifts, strict=True)):
+                raise Decline("a slice is broadcast")
+            starts = [start[axis] for _, start in found]
+            offsets[axis] = [steady(op, start - s.before, s) for start, s in zip(starts, shifted.shifts, strict=True)]
+            self.shifts_something |= len(set(starts)) > 1 or len(set(offsets[axis])) > 1
+        ends = {axis: offsets[axis][0] + shifted.width for axis, shifted in axes.items()}
+        if any(len(set(offsets[a])) > 1 or offsets[a][0] < 0 or not op.at_most(ends[a], x.shape[a]) for a in axes):
+            return self._gathered(x, offsets)
+        for axis in axes:
+            x = op.slice(x, axis, offsets[axis][0], ends[axis])
+        return op.Unsqueeze(x, [first])
+
+    def _gathered(self, x: Value, offsets: Mapping[int, Sequence[int]]) -> Value:
+        """One Gather from the shifted axes, flattened into one."""
+        op, first, last = self.op, min(offsets), max(offsets) + 1
+        tables = []
+        for index, (axis, shifted) in enumerate(zip(offsets, self.axes, strict=True)):
+            if not op.at_most(1, x.shape[axis]):
+                raise Decline("the sliced tensor may be empty")
+            # A position that no slice reaches reads a neighbour, and is masked afterwards.
+            own = op.Max(op.Add(shifted.positions, np.array(offsets[axis])[:, None]), 0)
+            tables.append(self.spread(op.Min(own, x.shape[axis] - 1), index, len(self.axes)))
+        indices = tables[0]
+        for table, length in zip(tables[1:], x.shape[first + 1 : last], strict=True):
+            indices = op.Add(op.Mul(indices, length), table)
+        if len(offsets) > 1:
+            x = op.reshape(x, [*x.shape[:first], product(x.shape[first:last]), *x.shape[last:]])
+        return op.Gather(x, indices, axis=first)
 
     def _computed(self, values: tuple[Value, ...]) -> Value:
         nodes = [value.producer for value in values if value.producer]
@@ -102,14 +134,20 @@ class Batcher:
         raise Decline(f"{node.op} cannot take all shifts at once")
 
     def _in_full(self, values: tuple[Value, ...]) -> Value:
-        return self.op.Expand(self.batch(values), [len(self.shifts), self.width, *[1] * (self.depth - 1)])
+        widths = [shifted.width for shifted in self.axes]
+        return self.op.Expand(self.batch(values), [len(values), *widths, *[1] * (self.depth - len(widths))])
 
 
-def _slice_of(value: Value, axis: int) -> tuple[Value, Size]:
-    """The tensor that this is a plain slice of, and where the slice starts."""
-    node = value.made_by("Slice")
-    runs = slice_runs(node) if node else {}
-    return (node.inputs[0], runs[axis].start) if node and list(runs) == [axis] and runs[axis].step == 1 else (value, 0)
+def _slice_of(value: Value, axes: Collection[int]) -> tuple[Value, dict[int, Size]]:
+    """The tensor that this is a plain slice of along these axes, and where the slice starts on each."""
+    starts: dict[int, Size] = dict.fromkeys(axes, 0)
+    while node := value.made_by("Slice"):
+        runs = slice_runs(node)
+        if any(axis not in axes or run.step != 1 for axis, run in runs.items()):
+            break
+        starts |= {axis: starts[axis] + run.start for axis, run in runs.items()}
+        value = node.inputs[0]
+    return value, starts
 
 
 def _signature(node: Node) -> object:
