@@ -11,13 +11,13 @@ import onnx_ir as ir
 
 from ...config.profile import Profile
 from ...graph.files import read_graph
-from ...graph.ir import Body, Decline, Node, Shape, Size, Value
+from ...graph.ir import Body, Decline, Node, Shape, Value
 from ...graph.operators import READERS
 from ...graph.prover import Prover
 from ...graph.shapes import declare_inputs, refresh
 from ...graph.shapes.layout import ARITHMETIC, COMPARISONS, UNARY, ints_in, pad_amounts, sizes_in
 from ...graph.shapes.spans import span_in
-from ...graph.sizes import follows_profile, grid_of, product, symbols_in
+from ...graph.sizes import Size, follows_profile, grid_of, product, symbols_in
 from ...graph.walking import all_tensors
 
 
@@ -27,7 +27,7 @@ class MergedModel:
     idle: set[str | None]
     """The names of the nodes that some variant lacks."""
     choices: list[tuple[str | None, str | None]]
-    """The names of each two tensors between which the size chooses. Were their shapes to differ, they would broadcast."""
+    """The names of each two tensors that the size chooses between. Of different shapes, they would broadcast."""
 
     def runs_everywhere(self, file: Path, profile: Profile) -> bool:
         """Given the model as a file. False means only that no proof was found."""

@@ -52,7 +52,7 @@ class Batcher:
         self._done: dict[tuple[Value, ...], Value] = {}
 
     def spread(self, table: Value, index: int, rank: int) -> Value:
-        """A table of each computation's positions along one shifted axis, to broadcast over `rank` axes from the first."""
+        """Readies a table, by computation and position on one shifted axis, to broadcast over `rank` axes."""
         others = [1 + axis for axis in range(rank) if axis != index]
         return self.op.Unsqueeze(table, others) if others else table
 

@@ -79,6 +79,9 @@ def _batch(op: Builder, parts: Sequence[Value], axis: int) -> tuple[Value, int]:
     try:
         return _batch_along(op, planes, parts[0].shape, axis, 1)
     except Decline:
+        # Patches that are only cut out and joined, as `unfold` does, are one kernel as they are.
+        if not any(plane.core.producer and not plane.core.made_by("Slice") for plane in planes):
+            raise
         return _batch_along(op, planes, parts[0].shape, axis, 2)
 
 
