@@ -1,9 +1,9 @@
 """The built-in graph rules by name, for the command's own process, which imports none of them."""
 
 _NAMES = """
-affine-grid-ranges asymmetric-quantization batch-loop batch-shifted-slices batch-statistics bit-shift bitwise
-classification-loss clip-after-linear clip-before-quantizing col2im compress cosine-window count-turns
-counting-by-doubling crop-before-padding crossed-clip deconvolution-padding deform-conv determinant dft
+affine-grid-ranges align-tied-weight asymmetric-quantization batch-loop batch-shifted-slices batch-statistics
+bit-shift bitwise classification-loss clip-after-linear clip-before-quantizing col2im compress cosine-window
+count-turns counting-by-doubling crop-before-padding crossed-clip deconvolution-padding deform-conv determinant dft
 dilated-deconvolution drop-empty-inputs dynamic-kernel equal-branch-shapes expand-definition eye-like fixed-size
 flatten-concats float-remainder float64 fold-constants fold-into-convolution fold-pad fold-shapes
 gather-constrained-slice global-lp-pool grid-sample-mode grid-sample-taps high-rank hoist-narrow-casts if-to-where

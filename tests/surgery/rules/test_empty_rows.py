@@ -32,8 +32,10 @@ def places(query, key):
 def masks(query, key, value, keep):
     (row, column), new, total = places(query, key), query.shape[2], key.shape[2]
     hidden, first = torch.full((new, total), -math.inf), torch.ones(2, 1, 1, 1, dtype=torch.bool)
+    sequences, batch = keep[:, 0, 0].cumsum(1), torch.arange(2).reshape(2, 1, 1, 1)
     return (
         attention(query, key, value),
+        attention(query, key, value, (sequences[batch, row] == sequences[batch, column]) & (column <= row)),
         attention(query, key, value, column[None] >= 0),
         attention(query, key, value, column <= row),
         attention(query, key, value, (column <= row) & (column > row - 3)),
@@ -45,6 +47,7 @@ def masks(query, key, value, keep):
         attention(query, key, value, keep & (column <= row)),  # can be empty
         attention(query, key, value, column < row - 2),  # can be empty
         attention(query, key, value, (column <= row) & (row < 23)),  # can be empty
+        attention(query, key, value, sequences[batch, row] > sequences[batch, column]),  # can be empty
         attention(query, key, value, hidden.triu(0)),  # can be empty
     )
 
@@ -60,7 +63,7 @@ def test_only_masks_that_can_empty_a_row_keep_the_test():
     result = convert(module_of(masks), INPUTS, DIMS, build=False)
     result.assert_right_at(left_padded(2, 2), left_padded(5, 3), left_padded(16, 8))
     lines = [source_of(node).text for node in all_nodes(result.fixed.graph) if node.op_type == "IsNaN"]
-    assert len(lines) == 4 and all("can be empty" in line for line in lines)
+    assert len(lines) == 5 and all("can be empty" in line for line in lines)
     assert result.fired["needless-mask"] == 1
 
 

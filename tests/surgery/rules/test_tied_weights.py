@@ -1,17 +1,20 @@
 """A weight that serves two layers is stored once, in the graph and in the engine."""
 
 import numpy as np
+import onnx
 import pytest
 from torch import nn
 
+from pth2trt.pipeline.precision.measure.share import precision_of
 from support.convert import convert
 from support.graphs import fixed
 from support.precisions import normal, typed
 
-WORDS, WIDTH = 16384, 64
+WORDS, WIDTH = 16385, 64
+"""An odd number of words, as GPT-2 has."""
 FP32_BYTES = WORDS * WIDTH * 4
 DIMS = {"n": (2, 4, 8)}
-HEAD = """g (int64[n] ids) => (float[n,16384] y) {
+HEAD = """g (int64[n] ids) => (float[n,words] y) {
     rows = Gather(table, ids) x = Tanh(rows) turned = Transpose<perm=[1,0]>(table) y = MatMul(x, turned) }"""
 
 
@@ -34,16 +37,26 @@ def test_an_embedding_that_is_also_the_last_layer(exporter):
         assert 1 < file.stat().st_size / FP32_BYTES < 1.3
 
 
-def head(folder, precision, **sections):
-    constants = {"table": normal(WORDS, WIDTH, scale=0.3)}
-    return typed(folder, precision, HEAD, constants, DIMS, ranges={"ids": [0, WORDS - 1]}, **sections)
+def head(folder, precision, last_layer=None, **sections):
+    ranges = {"ids": (0, WORDS - 1)}
+    model = fixed(HEAD, DIMS, constants={"table": normal(WORDS, WIDTH, scale=0.3)}, ranges=ranges).model
+    constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
+    del model.graph.initializer[:]
+    if last_layer:
+        product = next(node for node in model.graph.node if node.op_type == "MatMul")
+        sections["calibration"] = {"keep": {f"node_{product.output[0]}": last_layer}}
+    return typed(folder, precision, onnx.printer.to_text(model.graph), constants, DIMS, ranges=ranges, **sections)
 
 
-@pytest.mark.parametrize(("keep", "precision", "share"), [({}, "fp16", 0.5), ({"net.y": "fp32"}, "fp32", 1)])
+def precisions(result):
+    return {node.op: precision_of(node) for node in result.nodes.values()}
+
+
+@pytest.mark.parametrize(("keep", "precision", "share"), [(None, "fp16", 0.5), ("fp32", "fp32", 1)])
 def test_in_fp16_also_if_the_last_layer_stays_in_fp32(tmp_path, keep, precision, share):
-    result = head(tmp_path, "fp16", calibration={"keep": keep})
+    result = head(tmp_path, "fp16", keep)
     assert result.check.status == "passed"
-    assert result.precisions("y") == [precision]
+    assert precisions(result)["MatMul"] == precision
     result.build()
     for file in (result.path, result.path.with_suffix(".engine")):
         assert share < file.stat().st_size / FP32_BYTES < share + 0.3
@@ -51,9 +64,17 @@ def test_in_fp16_also_if_the_last_layer_stays_in_fp32(tmp_path, keep, precision,
 
 def test_int8_quantises_the_layer_and_keeps_the_table_in_fp16(tmp_path):
     result = head(tmp_path, "int8", data={"ids": np.random.default_rng(0).integers(WORDS, size=64)})
-    assert result.precisions("rows", "y") == ["fp16", "int8"]
+    assert {"Gather": "fp16", "MatMul": "int8"}.items() <= precisions(result).items()
     assert "Transpose" not in result.ops
     result.build()
+
+
+def test_a_padded_table_is_still_indexed_from_its_own_end():
+    text = "g (int64[n] ids) => (float[] y) { x = Gather(table, ids) y = Gemm<transB=1>(x, table, bias) }"
+    constants = {"table": normal(301, 64), "bias": normal(301)}
+    feeds = [{"ids": np.array([-1, 300, -301, 0])}]
+    result = fixed(text, DIMS, constants=constants, ranges={"ids": (0, 300)}, feeds=feeds)
+    assert [list(tensor.dims) for tensor in result.model.graph.initializer if len(tensor.dims) == 2] == [[304, 64]]
 
 
 def matrices(nodes, **constants):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....graph.shapes.layout import permutation, sizes_in, slice_runs
 from ...rule import Builder, Decline, Node, Shape, Size, Value
-from ..blocks import RESHAPING, inverse, without_ones
+from ..blocks import RESHAPING, indexed_axes, inverse, without_ones
 
 _MOST_STEPS = 200
 """A mask that is built in more steps is not followed."""
@@ -20,6 +20,7 @@ class Elements:
 
     def __init__(self, op: Builder) -> None:
         self._op, self._steps = op, 0
+        self._unknown: dict[tuple[Value, Shape], Size] = {}
 
     def anywhere(self, x: Value) -> Shape:
         return tuple(self._op.region.unknown(0, size - 1) for size in x.shape)
@@ -61,41 +62,41 @@ class Elements:
         if node := x.made_by("Trilu"):
             return _all(self._in_triangle(node, place), self.truth(node.inputs[0], place))
         if node := x.made_by("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal"):
-            a, b = (self._integer(*operand) for operand in self._operands(node, place))
-            if a is None or b is None:
+            if any(value.dtype != np.int64 for value in node.inputs):
                 return None
+            a, b = (self._integer(*operand) for operand in self._operands(node, place))
             if node.op == "Equal":
                 return _all(self._at_most(a, b), self._at_most(b, a))
             low, high = (a, b) if node.op.startswith("Less") else (b, a)
             return self._at_most(low if node.op.endswith("OrEqual") else low + 1, high)
         return None
 
-    def _integer(self, x: Value, place: Shape) -> Size | None:
+    def _integer(self, x: Value, place: Shape) -> Size:
         x, place = self._origin(x, place)
-        if x.dtype != np.int64:
-            return None
-        if x.is_constant:
-            block = self._block(x, place)
-            return self._op.region.unknown(int(block.min()), int(block.max())) if block.size else None
         if x.sizes is not None and len(x.sizes) == 1:
             return x.sizes[0]
         if (node := x.made_by("Range")) and all(value.sizes for value in node.inputs):
             return sizes_in(node.inputs[0])[0] + place[0] * sizes_in(node.inputs[2])[0]
         if node := x.made_by("Add", "Sub"):
             a, b = (self._integer(*operand) for operand in self._operands(node, place))
-            return None if a is None or b is None else a + b if node.op == "Add" else a - b
-        if (node := x.made_by("Abs")) and (a := self._integer(node.inputs[0], place)) is not None:
-            return {True: a, False: -a, None: None}[self._at_most(0, a)]
-        return None
+            return a + b if node.op == "Add" else a - b
+        if node := x.made_by("Abs"):
+            a = self._integer(node.inputs[0], place)
+            if (is_positive := self._at_most(0, a)) is not None:
+                return a if is_positive else -a
+        # Whatever it is, it equals itself: a query lies in its own sequence, where several are packed into one row.
+        if (x, place) not in self._unknown:
+            block = self._block(x, place) if x.is_constant else np.empty(0)
+            ends = (int(block.min()), int(block.max())) if block.size else (-math.inf, math.inf)
+            self._unknown[x, place] = self._op.region.unknown(*ends)
+        return self._unknown[x, place]
 
     def _at_most(self, a: Size, b: Size) -> bool | None:
         return True if self._op.at_most(a, b) else False if self._op.at_most(b + 1, a) else None
 
     def _in_triangle(self, node: Node, place: Shape) -> bool | None:
-        offset = self._integer(node.inputs[1], ()) if node.input(1) and not node.inputs[1].rank else None
-        if node.input(1) and offset is None:
-            return None
-        edge, column = place[-2] + (offset or 0), place[-1]
+        offset = self._integer(node.inputs[1], (0,) * node.inputs[1].rank) if node.input(1) else 0
+        edge, column = place[-2] + offset, place[-1]
         return self._at_most(edge, column) if node.attrs.get("upper", 1) else self._at_most(column, edge)
 
     def _block(self, x: Value, place: Shape) -> Any:
@@ -116,7 +117,7 @@ class Elements:
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise Decline("the mask is built in too many steps")
-        node = x.made_by("Expand", "Transpose", "Slice", "Concat", *RESHAPING)
+        node = x.made_by("Expand", "Transpose", "Slice", "Concat", "GatherND", *RESHAPING)
         moved = self._before_move(node, place) if node else None
         return self._origin(*moved) if moved else (x, place)
 
@@ -134,6 +135,10 @@ class Elements:
                 return x, self.anywhere(x)
             runs = slice_runs(node)
             return x, tuple(runs[a].start + at * runs[a].step if a in runs else at for a, at in enumerate(place))
+        if node.op == "GatherND" and not node.attrs.get("batch_dims"):
+            outer, depth = node.inputs[1].rank - 1, indexed_axes(node.inputs[1])
+            found = [self._integer(node.inputs[1], (*place[:outer], axis)) for axis in range(depth)]
+            return (x, (*found, *place[outer:])) if all(self._op.at_most(0, at) for at in found) else None
         if node.op == "Concat":
             axis = node.attrs["axis"] % result.rank
             at = place[axis]

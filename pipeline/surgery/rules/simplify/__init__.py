@@ -1,5 +1,6 @@
 """Rules that clean what an exporter wrote, so that every other rule meets one spelling."""
 
+from .align_tied_weight import align_tied_weight
 from .fold_constants import fold_constants
 from .fold_shapes import fold_shapes
 from .inline_if import inline_if
@@ -28,4 +29,5 @@ RULES = (
     merge_casts,
     separate_if_from_loop,
     share_weights,
+    align_tied_weight,
 )
