@@ -50,6 +50,8 @@ class Reference:
     """Its place, from 1, in the sequence of a model with state. Its state is what the call before it left."""
     carried: dict[str, str] = field(default_factory=dict)
     """In the sequence: each input of the next call that an output of this one feeds."""
+    is_scored: bool = True
+    """False for noise in a growing cache, beside real data. It shows a wrong graph, and nothing of low precision."""
 
     @property
     def label(self) -> str:
@@ -89,6 +91,7 @@ def load_references(path: Path) -> list[Reference]:
             entry.get("least_scales", {}),
             entry.get("call", 0),
             entry.get("carried", {}),
+            entry.get("is_scored", True),
         )
         for position, entry in enumerate(index)
     ]
@@ -129,6 +132,9 @@ class ReferenceWriter:
     def mark_call(self, call: int, carried: Mapping[str, str]) -> None:
         """Gives the reference that was last added its place in the sequence."""
         self._index[-1] |= {"call": call, "carried": dict(carried)}
+
+    def mark_unscored(self) -> None:
+        self._index[-1]["is_scored"] = False
 
     def add_shapes(self, sizes: Sizes, output_shapes: Mapping[str, tuple[int, ...]], origin: Origin = "random") -> None:
         self._index.append({"sizes": sizes, "origin": origin, "output_shapes": dict(output_shapes), "dtypes": {}})

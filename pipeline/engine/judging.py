@@ -87,7 +87,7 @@ class EngineJudge:
         if call.reference.origin == "edge":
             self._edges.add(call.label, feed, got, want, scored=self._is_exact)
         else:
-            self._ordinary.add(call.label, feed, got, want)
+            self._ordinary.add(call.label, feed, got, want, scored=self._is_exact or call.reference.is_scored)
 
     def add_shapes(self, call: Call, shapes: Mapping[str, Shape]) -> None:
         for name, wanted in call.reference.output_shapes.items():

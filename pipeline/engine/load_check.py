@@ -78,7 +78,7 @@ class _Replay:
         """Why nothing could be told, if so."""
         if not (file := self._intact(self._manifest.references_file)):
             return f"{self._manifest.references_file} is missing or changed"
-        references = typical(load_references(file))
+        references = [reference for reference in typical(load_references(file)) if reference.is_scored]
         if self._stored.precision in _EIGHT_BITS:
             # Scales that were fitted to real data say nothing of noise.
             references = [reference for reference in references if reference.origin == "data"] or references

@@ -33,7 +33,8 @@ _MOST_FAULTS = 5
 def scored(references: Sequence[Reference], scales: str) -> list[Reference]:
     """Scales that were fitted to real data say nothing of noise, which may lie far outside their range."""
     real = [reference for reference in typical(references) if reference.origin == "data"]
-    return real if real and scales in ("data", "training") else typical(references)
+    usual = [reference for reference in typical(references) if reference.is_scored]
+    return real if real and scales in ("data", "training") else usual
 
 
 def check_precision(

@@ -97,7 +97,8 @@ class ProbeSet:
         self._carried = self.state.pairs if self.state else {}
         count = _DATA_BATCHES_WITH_STATE if self.state else DATA_BATCHES
         self._stream = list(itertools.islice(batches(config, self._carried), count)) if config.data else []
-        if self._sequences and self._sequences.grows:
+        self._grows = bool(self._sequences and self._sequences.grows)
+        if self._sequences and self._grows:
             self._stream = list(self._sequences.carried_through(self._stream))
         self.data = self._stream[:DATA_BATCHES]
         self._spared: list[Probe] = []
@@ -165,7 +166,7 @@ class ProbeSet:
             self._add_for_values()
         if self._sequences:
             real = [probe for probe in self.ordinary if probe.origin == "data"]
-            self._sequences.add(self.roomy(real or self.ordinary).sizes)
+            self._sequences.add(self.roomy(real or self.ordinary).sizes, self._stream if self._grows else [])
 
     def _add_for_large_sizes(self, planned: list[Probe]) -> None:
         smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"), spare=True)
@@ -241,12 +242,15 @@ class ProbeSet:
         return probe
 
     def write(self, path: Path) -> None:
+        has_real_cache = self._grows and any(probe.origin == "data" for probe in self.answered)
         with ReferenceWriter(path) as writer:
             for probe in self.all:
                 if probe.outputs:
                     writer.add(probe.sizes, probe.origin, probe.inputs, probe.outputs, probe.rounding, probe.pattern)
                     if probe.call:
                         writer.mark_call(probe.call, self._carried)
+                    if has_real_cache and probe.origin == "random":
+                        writer.mark_unscored()
                 elif probe.shapes:
                     writer.add_shapes(probe.sizes, probe.shapes)
 
@@ -285,7 +289,7 @@ class ProbeSet:
         feed = {}
         for name, shape in self.profile.shapes_at(sizes).items():
             array = batch[name]
-            if name in self._carried and array.shape != shape and not (self._sequences and self._sequences.grows):
+            if name in self._carried and array.shape != shape and not self._grows:
                 array = np.zeros(shape, array.dtype)
             if array.shape[1:] != shape[1:] or (array.shape != shape and not len(array)):
                 return None

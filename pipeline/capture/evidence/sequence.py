@@ -57,15 +57,20 @@ class Sequences:
                 self._warm = sizes, self._state.next_values(probe.outputs)
         return self._warm[1]
 
-    def add(self, sizes: Sizes) -> None:
-        """The sequence at these sizes, its counters wound far on, and a first call at each corner."""
+    def add(self, sizes: Sizes, recorded: list[Feed]) -> None:
+        """The sequence, its counters wound far on, and a first call at each corner.
+
+        It is the `recorded` calls, as far as each continues the one before, or else calls at these sizes.
+        """
         if self._has_added:
             return
         self._has_added = True
         probes, calls = self._probes, list["Probe"]()
         usual = _FEWEST_CALLS if probes.config.quick else _USUAL_CALLS
         count = min(max(usual, self._state.warm_up + 2), _MOST_CALLS)
-        for probe in self._calls(list(itertools.islice(itertools.cycle(self._varied(sizes)), count))):
+        real = list(self._continuing(recorded[:count]))
+        plan = list(itertools.islice(itertools.cycle(self._varied(sizes)), count))
+        for probe in real if len(real) >= _FEWEST_CALLS else self._calls(plan):
             probe.call = len(calls) + 1
             calls.append(probes.keep(probe))
             if len(calls) >= _FEWEST_CALLS and not probes.budget.affords(sizes, (call.sizes for call in calls)):
@@ -82,6 +87,17 @@ class Sequences:
                 for probe in self._calls([corner]):
                     probe.pattern = "the first state"
                     probes.keep(probe)
+
+    def _continuing(self, feeds: list[Feed]) -> Iterator[Probe]:
+        left: Feed = {}
+        for feed in feeds:
+            if any(array.shape != feed[name].shape for name, array in left.items()):
+                return
+            probe = self._probes.call(sizes_of_call(self._profile, feed) or {}, feed | left, "data")
+            if not probe.outputs:
+                return
+            yield probe
+            left = self._state.next_values(probe.outputs)
 
     def _varied(self, sizes: Sizes) -> list[Sizes]:
         """A chunk's length may change from call to call. A dimension that the state follows may not."""

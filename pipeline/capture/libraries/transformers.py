@@ -28,7 +28,7 @@ _TEXTS = (
     "She wrote down 42 names before lunch.",
     "Water boils at a lower temperature in the mountains.",
 )
-_NEW_TOKENS = 5
+_NEW_TOKENS = 6
 
 
 def hints(module: Any, is_whole_model: bool) -> Hints | None:
@@ -172,7 +172,9 @@ def _example(name: str, model: Any) -> None:
         inputs = {key: tensor for batch in batches for key, tensor in batch.items()}
         if _generates(model):
             inputs.pop("token_type_ids", None)
-            model.generate(**inputs, max_new_tokens=_NEW_TOKENS, min_new_tokens=2, do_sample=False, num_beams=1)
+            model.generate(
+                **inputs, max_new_tokens=_NEW_TOKENS, min_new_tokens=_NEW_TOKENS, do_sample=False, num_beams=1
+            )
         else:
             model(**inputs)
 

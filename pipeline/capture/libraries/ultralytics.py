@@ -56,14 +56,13 @@ def hints(module: Any, is_whole_model: bool) -> Hints | None:
     # Some releases return a segmenter's prototypes among the raw feature maps.
     has_masks = comes_from(module, "ultralytics", "SegmentationModel")
     side = side if isinstance(side, int) else usual
-    head, classifies = module.model[-1], comes_from(module, "ultralytics", "ClassificationModel")
-    suppresses = not (classifies or getattr(head, "end2end", False) or comes_from(head, "ultralytics", "OBB"))
+    detector, classifies = detector_in(module), comes_from(module, "ultralytics", "ClassificationModel")
     return Hints(
         image_side=side,
         side_step=None if classifies else int(max(getattr(module, "stride", [32]))),
         image_reading={"resize": side, "crop": side} if classifies else {"letterbox": 114},
         pixel_statistics=([0, 0, 0], [1, 1, 1]),
-        postprocess={"nms": {"format": "yolo"}} if suppresses and comes_from(head, "ultralytics", "Detect") else {},
+        postprocess={"nms": {"format": "yolo"}} if detector and not detector.obstacle else {},
         only_first_result=is_whole_model and not has_masks and not getattr(module.model[-1], "export", False),
     )
 

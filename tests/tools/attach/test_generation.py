@@ -1,9 +1,12 @@
 """`init hf:` on small models with random weights, and `generate` through their engines."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 
+from pth2trt.pipeline.checks.references import load_references, typical
 from support.recording import converted, initialised, on_engines
 
 SMALL = {"vocab_size": 64, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0, "initializer_range": 0.5}
@@ -50,4 +53,7 @@ def test_generate_gives_the_same_tokens(repo, monkeypatch, kind, stems):
 
     want = generated()
     on_engines(model, converted(model, *stems))
+    stored = typical(load_references(Path("build", stems[-1], f"{stems[-1]}.references.npz")))
+    assert [each.origin for each in stored if each.call] == ["data"] * 6
+    assert {(each.origin, each.is_scored) for each in stored} == {("data", True), ("random", False)}
     assert generated() == want and len(set(want[0][0][-9:])) > 2
