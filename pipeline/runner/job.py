@@ -61,23 +61,29 @@ class Job:
         self.checks: dict[tuple[str, str], Check] = {}
         self.warnings: list[Diagnostic] = []
         self._workers: dict[Role, Worker] = {}
+        self.hosts: dict[Role, Role] = {}
+        """The roles that have no process of their own, and whose they work in."""
 
     def start(self, *roles: Role) -> None:
         """Workers that are started ahead of their turn do their importing meanwhile."""
-        for role in roles:
+        for role in map(self._host_of, roles):
             if role not in self._workers:
                 self._workers[role] = Worker(role, self.config.folder, self.options.supervision)
 
     def keep_only(self, *roles: Role) -> None:
-        for role in self._workers.keys() - set(roles):
+        for role in self._workers.keys() - set(map(self._host_of, roles)):
             self._workers.pop(role).close()
 
     def call(self, stage: Stage, role: Role, function: Callable[..., _Value], *arguments: Any) -> _Value:
         self.start(role)
         seconds = stage.timeout(self.config) if role == stage.worker else None
         remedy = f"if it needs longer, raise `{stage.kind}.timeout`" if seconds else ""
-        value = self._workers[role].call(function, *arguments, seconds=seconds or LONGEST_SECONDS, remedy=remedy)
+        worker = self._workers[self._host_of(role)]
+        value = worker.call(function, *arguments, seconds=seconds or LONGEST_SECONDS, remedy=remedy)
         return self.portable(value)
+
+    def _host_of(self, role: Role) -> Role:
+        return self.hosts.get(role, role)
 
     def portable(self, value: _Value) -> _Value:
         """The same with our folders' paths taken out of every text, since the manifest will hold it."""

@@ -19,7 +19,7 @@ from ..store.settings import as_exported
 from .build_failures import is_worth_locating, locate
 from .job import LIVE_MODULE, Job
 from .outcome import Outcome, perform
-from .stage import Build, Export, Files, Stage, stages_of
+from .stage import GRAPH_EDITOR, Build, Export, Files, Stage, stages_of
 from .users_files import refuse_to_lose_files
 from .verification import check_and_mend, require_run
 
@@ -135,6 +135,8 @@ def _accept(job: Job, stage: Stage, record: Record) -> None:
 
 
 def _run(job: Job, stage: Stage, key: Key, later: Sequence[Stage]) -> None:
+    if job.config.quick and isinstance(stage, Export) and not _is_live(stage):
+        job.hosts[GRAPH_EDITOR] = stage.worker  # which has imported nearly all that it needs
     workers = [each.worker for each in (stage, *later) if not _is_live(each)]
     job.keep_only(*workers)  # the memory of a worker whose work is done is the next one's
     job.start(*workers)

@@ -25,7 +25,8 @@ steps_left = int(sys.argv.pop(1))
 
 def die(event, arguments):
     global steps_left
-    if event in ("os.rename", "os.remove") and ".pth2trt" in str(arguments[0]):
+    is_ours = event in ("os.rename", "os.remove") and ".pth2trt" in str(arguments[0])
+    if is_ours and ".checkpoint" not in str(arguments[0]):
         steps_left -= 1
         if steps_left < 0:
             os.kill(os.getpid(), signal.SIGKILL)

@@ -154,7 +154,7 @@ class Coverage:
             return False
         if are_same(own.traces[0], variant.traces[0], domain, self.space):
             # That is of the traces. The graph was translated for other sizes, so it is still compared.
-            return self._matches_across(variant, region)
+            return self.probes.config.quick or self._matches_across(variant, region)
         if not {*own.operators()} <= {*variant.operators()}:
             return False
         # With none of these, Python takes the same path, and it is only PyTorch that made a size a constant.

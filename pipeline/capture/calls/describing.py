@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from ..loading.matching import plain_key
 from ..model.arguments import Arguments
 from ..model.output_names import OutputPath, dotted
 from ..model.outputs import items_of, leaves, structure_of
+from ..model.reachable import is_dense
 from .parts import as_stored, by_name, parts_of
 
 if TYPE_CHECKING:
@@ -25,13 +27,16 @@ _MAX_DEPTH = 12
 
 def layout_of(module: torch.nn.Module) -> str:
     """Without what torch.compile and DataParallel add to names. Tied weights count twice, as untied ones would."""
-    shapes = {plain_key(name): list(each.shape) for name, each in module.named_parameters(remove_duplicate=False)}
+    parameters = module.named_parameters(remove_duplicate=False)
+    shapes = {plain_key(name): list(each.shape) for name, each in parameters if not torch.nn.parameter.is_lazy(each)}
     return value_digest(sorted(shapes.items()))
 
 
 def magnitudes_of(module: torch.nn.Module) -> dict[str, float]:
-    weights = [(name, each) for name, each in module.named_parameters() if each.ndim > 1 and not each.is_meta]
-    return {plain_key(name): float(each.detach()[:64].float().abs().mean()) for name, each in weights[-_MAGNITUDES:]}
+    plain = ((name, each) for name, each in module.named_parameters() if type(each) is torch.nn.Parameter)
+    weights = [(name, each) for name, each in plain if is_dense(each) and each.is_floating_point() and each.ndim > 1]
+    means = {plain_key(name): float(each.detach()[:64].float().abs().mean()) for name, each in weights[-_MAGNITUDES:]}
+    return {name: mean for name, mean in means.items() if math.isfinite(mean)}
 
 
 def containers_in(value: Any, path: OutputPath = ()) -> Iterator[tuple[OutputPath, Any]]:

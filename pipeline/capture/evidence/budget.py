@@ -9,7 +9,7 @@ from ...checks.probes import feed_bytes
 from ...config import Config
 from ...config.profile import Sizes
 
-_CHEAP = 0.5
+_CHEAP, _CHEAP_BATCH = 0.5, 2.5
 """In nominal seconds."""
 
 
@@ -41,9 +41,9 @@ class Budget:
             and self.work(sizes) <= (self.seconds - sum(map(self.work, paid_for))) / 2
         )
 
-    def is_cheap(self, sizes: Sizes) -> bool:
+    def is_cheap(self, sizes: Sizes, for_rows: bool = False) -> bool:
         """Enough so for a probe that the evidence could do without. One who states a budget means it to be spent."""
-        return self._is_stated or self.work(sizes) <= _CHEAP
+        return self._is_stated or self.work(sizes) <= (_CHEAP_BATCH if for_rows else _CHEAP)
 
     def work(self, sizes: Sizes) -> float:
         """In nominal seconds. It is counted once, and taken to grow as the tensors do."""

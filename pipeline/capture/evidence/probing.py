@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from ...checks.probes import halved, probe_sizes, random_feed, scattered_masks
 from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
 from ...checks.state import CarriedState
 from ...config import Config
-from ...config.profile import Sizes
+from ...config.profile import Sizes, names_in
 from ...data import batches
 from ...data.stretching import stretched
 from ...errors import SourceLine
@@ -162,19 +163,32 @@ class ProbeSet:
             self.at(each, quick or not without_guards) for each in probe_sizes(self.profile, count, settings.seed)
         ]
         if not quick:
-            self._add_for_large_sizes(planned)
+            self._add_for_large_sizes(planned, without_guards)
             self._add_for_values()
         if self._sequences:
             real = [probe for probe in self.ordinary if probe.origin == "data"]
             self._sequences.add(self.roomy(real or self.ordinary).sizes, self._stream if self._grows else [])
 
-    def _add_for_large_sizes(self, planned: list[Probe]) -> None:
+    def _add_for_large_sizes(self, planned: list[Probe], without_guards: bool) -> None:
         smallest, largest = self.profile.corner("min"), self.at(self.profile.corner("max"), spare=True)
         for probe in [probe for probe in planned if probe in self._spared and probe is not largest]:
             self.at(self.profile.nearest_allowed(halved(self.profile, probe.sizes, self.is_cheap)), spare=True)
         if not (largest.outputs or largest.raised):
             for name, size in self.profile.bounds("max").items():
-                self.at(self.profile.nearest_allowed({**smallest, name: size}))
+                end = self.profile.nearest_allowed({**smallest, name: size})
+                # A long sequence can run off a table, which no guard tells. More rows only repeat the work.
+                if name in self._batch_dimensions() and not without_guards:
+                    end = self.profile.nearest_allowed(
+                        halved(self.profile, end, partial(self.budget.is_cheap, for_rows=True))
+                    )
+                self.at(end)
+
+    def _batch_dimensions(self) -> set[int | str]:
+        """Those that lead every input, and are in no other axis."""
+        shapes = [spec.shape for spec in self.profile.inputs if spec.shape]
+        later = {name for shape in shapes for size in shape[1:] for name in names_in(size)}
+        leading = {shape[0] for shape in shapes}
+        return leading - later if len(leading) == 1 and any(len(shape) > 1 for shape in shapes) else set()
 
     def _add_for_values(self) -> None:
         roomy = self._least_roomy_sizes()

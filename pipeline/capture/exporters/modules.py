@@ -54,7 +54,7 @@ def capture_module(
                     *(replace(d, message=message, notes=(d.message, *d.notes)) for d in captured.rejected)
                 )
             add_float64_results(probes)
-            weak = weak_evidence(probes, wrapped.definition)
+            weak = () if config.quick else weak_evidence(probes, wrapped.definition)
             return replace(captured, warnings=(*captured.warnings, *weak)), probes
 
         captured, probes = with_state(wrapped, lambda: _first_probes(wrapped, None), export_with)

@@ -186,7 +186,7 @@ def _texts(library: Any, name: str, model: Any) -> Iterator[Mapping[str, torch.T
     except (OSError, ValueError, TypeError):
         tokenizer = None
     rows = model.get_input_embeddings().weight.shape[0]
-    for texts in (_TEXTS[:2], _TEXTS[2:], _TEXTS[:1] + _TEXTS[2:] + _TEXTS[3:]):
+    for texts in (_TEXTS[:2], _TEXTS[2:3], (_TEXTS[0], *_TEXTS[2:])):
         if tokenizer is not None and len(tokenizer) > len(tokenizer.all_special_ids) + 1:
             tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             yield tokenizer(list(texts), padding=True, return_tensors="pt")

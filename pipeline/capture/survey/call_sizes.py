@@ -208,7 +208,7 @@ class CallSizes:
             known = max(self._values[past][call] or 0 for call in range(len(self.form.calls)))
             stated = self._longest(self.hints.longest_generation, known + step)
             most = self._largest(past, known, stated - step, **({new: step} if new else {}))
-            self.dims[past] |= {"max": most} | ({"opt": min(_USUAL_TEXT, most)} if self.made_up else {})
+            self.dims[past] |= {"max": most} | ({"opt": min(_USUAL_TEXT, most // 2)} if self.made_up else {})
             if new and "step" not in self.dims[new]:
                 total = max(most + step, self.dims[new]["max"])
                 self.dims[new]["max"] = total - self.dims[past]["min"]

@@ -79,6 +79,8 @@ def batch_dimension(engine: Deliverable) -> str | None:
 def _why_no_batch(engine: Deliverable) -> str:
     """Triton's batch is the first axis of every tensor and of nothing else, and takes every size from 1."""
     profile, tensors = engine.manifest.profile, engine.inputs + engine.engine_outputs
+    if not engine.inputs:
+        return "it has no inputs"
     name = str(tensors[0].shape[0]) if tensors[0].shape else ""
     dim = profile.dims.get(name)
     if dim is None:
