@@ -74,7 +74,11 @@ def made_as(kind: type, contents: Any) -> Any:
     growing = sys.modules["transformers"].DynamicCache
     if kind is not growing:
         own = contents["self_attention_cache"]
-        return kind(made_as(growing, own) if isinstance(own, dict) else own, growing())
+        if not isinstance(own, dict):
+            return kind(own, growing())
+        # In a result, the encoder's layers are there and empty: Whisper's `generate` cuts them up by row.
+        empty = [{name: layer[name][:, :, :0] for name in ("keys", "values")} for layer in own["layers"]]
+        return kind(made_as(growing, own), made_as(growing, {"layers": empty}))
     cache = growing()
     for index, layer in enumerate(contents["layers"]):
         cache.update(layer["keys"][:, :, :0], layer["values"][:, :, :0], index)  # sets the layer up, and copies nothing

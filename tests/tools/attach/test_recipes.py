@@ -34,7 +34,8 @@ def test_whisper_gives_the_same_tokens(repo):
 
     def transcribed():
         settings = ({}, {"language": "en", "num_beams": 2}, {"return_timestamps": True})
-        return [model.generate(**inputs, **each, max_new_tokens=12).tolist() for each in settings]
+        whole = model.generate(**inputs, max_new_tokens=12, return_dict_in_generate=True)["sequences"]
+        return [whole.tolist(), *(model.generate(**inputs, **each, max_new_tokens=12).tolist() for each in settings)]
 
     want = transcribed()
     on_engines(model, folders)
