@@ -31,6 +31,8 @@ LONGEST_SECONDS = 6 * 3600.0
 
 # The working folder is the model's, whose own modules must not shadow those that we import.
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.worker_main import serve; serve()"
+_NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
+"""PyTorch, NumPy and ONNX Runtime take turns, each with threads of its own. Idle ones must leave the cores alone."""
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _ONNXRUNTIME_FRAME = re.compile(r'File ".*[/\\]onnxruntime[/\\.]')
 _STACK_DUMP = re.compile(
@@ -96,7 +98,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=folder,
-                env={**threads, **os.environ},
+                env={**_NO_SPINNING, **threads, **os.environ},
                 start_new_session=True,
                 pass_fds=[lifeline] if sys.platform == "linux" else [],
             )
