@@ -86,7 +86,7 @@ TIMED_MODELS = {
 """The slowest to convert come first."""
 STEREO_VOLUMES = ("concat_volume", "cost_volume")
 EXPORTERS = ("default exporter", "TorchScript exporter")
-_NEEDS_NETWORK = {"resnet18"}
+_NEEDS_NETWORK = {"resnet18", "reranker", "yolo11n_video"}
 _SMALL = {"verify": {"timeout": 30}}
 """So that an engine which hangs is found, and perhaps mended, within its case's time."""
 
