@@ -28,6 +28,7 @@ Error TRITONBACKEND_OutputBuffer(Handle output, void** data, uint64_t bytes, int
 Error TRITONBACKEND_StateNew(Handle* state, Handle request, const char*, int type, const int64_t*, uint32_t);
 Error TRITONBACKEND_StateBuffer(Handle state, void** data, uint64_t bytes, int* memory, int64_t* device);
 Error TRITONBACKEND_StateUpdate(Handle state);
+const char* TRITONSERVER_ErrorMessage(Error error);
 }
 
 namespace {
@@ -79,6 +80,11 @@ Error add_to_total(Handle request, Handle response, const Input& x, const Input&
   return TRITONBACKEND_StateUpdate(state);
 }
 
+void print(const std::string& line) {
+  std::puts(line.c_str());
+  std::fflush(stdout);
+}
+
 }  // namespace
 
 extern "C" Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle* requests, uint32_t count) {
@@ -89,8 +95,7 @@ extern "C" Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle* req
     line += " " + input_name;
     for (const int64_t size : input.shape) line += ":" + std::to_string(size);
   }
-  std::puts(line.c_str());
-  std::fflush(stdout);
+  print(line);
 
   for (uint32_t index = 0; index < count; ++index) {
     const auto inputs = inputs_of(requests[index]);
@@ -98,6 +103,8 @@ extern "C" Error TRITONBACKEND_ModelInstanceExecute(Handle instance, Handle* req
     if (Error error = TRITONBACKEND_ResponseNew(&response, requests[index])) return error;
     Error error = nullptr;
     if (inputs.count("total")) error = add_to_total(requests[index], response, inputs.at("x"), inputs.at("total"));
+    // After a failed warm-up Triton may crash while it drops the instance, before it has logged the cause.
+    if (error) print(TRITONSERVER_ErrorMessage(error));
     TRITONBACKEND_ResponseSend(response, /*final*/ 1, error);
     TRITONBACKEND_RequestRelease(requests[index], /*all*/ 1);
   }
