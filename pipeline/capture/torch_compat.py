@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from types import FrameType
+from types import FrameType, SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -490,17 +490,42 @@ def own_stack_traces(record: Callable[[torch.fx.Node], None]) -> Iterator[None]:
 # The steps of torch.onnx.export
 
 _EXPORTER = "torch.onnx._internal.exporter"
-onnx_registry = _function(f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib")
 onnx_dtype = _function(f"{_EXPORTER}._core:torch_dtype_to_onnx_dtype")
 onnx_value = _function(f"{_EXPORTER}._tensors:SymbolicTensor")
 node_recorder = _function(f"{_EXPORTER}._building:OpRecorder")
-insert_type_promotions = _function(f"{_EXPORTER}._fx_passes:insert_type_promotion_nodes")
 remove_assertions = _function(f"{_EXPORTER}._fx_passes:remove_assertion_nodes")
+_stock_registry = _function(f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib")
+_insert_type_promotions = _function(f"{_EXPORTER}._fx_passes:insert_type_promotion_nodes")
 _translated_overloads = _function(f"{_EXPORTER}._decomp:get_onnx_implemented_overloads")
 _decompositions_sparing = _function(f"{_EXPORTER}._decomp:create_onnx_friendly_decomposition_table")
 _onnx_tensor = _function(f"{_EXPORTER}._core:TorchTensor")
 _set_shape_and_type = _function(f"{_EXPORTER}._core:_set_shape_type")
 _translate_program = _function(f"{_EXPORTER}._core:_exported_program_to_onnx_program")
+
+
+def onnx_registry(opset: int) -> Any:
+    """The source and the signature of every function would be parsed. One that is called has that done then."""
+    domain_alone = property(lambda function: SimpleNamespace(domain=function.opset.domain))
+    with (
+        patch("onnxscript.TracedOnnxFunction.function_ir", domain_alone),
+        patch(f"{_EXPORTER}._registration.OnnxDecompMeta.__post_init__", lambda overload: None),
+    ):
+        return _stock_registry(opset)
+
+
+def insert_type_promotions(module: torch.fx.GraphModule) -> None:
+    """PyTorch's pass would trace every node again. One that it has no rule for keeps the result that it has."""
+    home = pkgutil.resolve_name("torch.onnx._internal.fx.passes.type_promotion")
+    run_node = home._TypePromotionInterpreter.run_node
+
+    def run_if_promoted(interpreter: Any, node: torch.fx.Node) -> Any:
+        is_known = node.op == "call_function" and isinstance(node.meta.get("val"), torch.Tensor)
+        if is_known and not home.get_type_promotion_rule(node, interpreter.type_promotion_table):
+            return node.meta["val"]
+        return run_node(interpreter, node)
+
+    with patch.object(home._TypePromotionInterpreter, "run_node", run_if_promoted):
+        _insert_type_promotions(module)
 
 
 def onnx_decompositions(registry: Any) -> Any:

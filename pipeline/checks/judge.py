@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,12 @@ class OutputJudge:
     @classmethod
     def for_graph(cls, typed: Path, precision: Precision, settings: VerifySettings) -> OutputJudge:
         return cls(Criteria.of(read_declared(typed), precision, settings))
+
+    def without_class_scores(self) -> OutputJudge:
+        """Of the same calls, with class scores held to no more than other outputs."""
+        lenient = copy.copy(self)
+        lenient.criteria = replace(self.criteria, class_scores=frozenset())
+        return lenient
 
     def add(self, label: str, feed: Tensors, got: Tensors, want: Tensors, scored: bool = True) -> None:
         """Count one call. If it is not `scored`, only shapes, NaNs and infinities count."""

@@ -52,6 +52,8 @@ class Reference:
     """In the sequence: each input of the next call that an output of this one feeds."""
     is_scored: bool = True
     """False for noise in a growing cache, beside real data. It shows a wrong graph, and nothing of low precision."""
+    is_replayed_by_fix: bool = True
+    """False for opt in a quick export: the smaller sizes show a wrong rule for a fraction of the work."""
 
     @property
     def label(self) -> str:
@@ -92,6 +94,7 @@ def load_references(path: Path) -> list[Reference]:
             entry.get("call", 0),
             entry.get("carried", {}),
             entry.get("is_scored", True),
+            entry.get("is_replayed_by_fix", True),
         )
         for position, entry in enumerate(index)
     ]
@@ -135,6 +138,9 @@ class ReferenceWriter:
 
     def mark_unscored(self) -> None:
         self._index[-1]["is_scored"] = False
+
+    def spare_from_fix(self) -> None:
+        self._index[-1]["is_replayed_by_fix"] = False
 
     def add_shapes(self, sizes: Sizes, output_shapes: Mapping[str, tuple[int, ...]], origin: Origin = "random") -> None:
         self._index.append({"sizes": sizes, "origin": origin, "output_shapes": dict(output_shapes), "dtypes": {}})

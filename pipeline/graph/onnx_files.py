@@ -39,19 +39,30 @@ def is_packed(data_type: int) -> bool:
 
 
 def save_model(model: onnx.ModelProto, path: Path, weights: Iterable[tuple[str, Array]], total_bytes: int) -> None:
-    """Adds the weights to the model as initializers, and saves it.
+    """Saves the model with the weights as further initializers, and uses it up.
 
     Where they are many bytes in all, they go one at a time to a file beside it, and no second copy is held.
     """
+    # Messages in a row read as one. Serialising all the weights at once would copy them three times over.
+    graph = [model.graph.SerializeToString()]
+    model.ClearField("graph")
     # Unlinking keeps the old contents alive, should the weights be mapped from this very file.
     data_file(path).unlink(missing_ok=True)
     with data_file(path).open("wb") if total_bytes > EXTERNAL_DATA_ABOVE else nullcontext() as stream:
         for name, array in weights:
             if stream is None or array.nbytes < _STAYS_INLINE or array.dtype.kind == "O":
-                model.graph.initializer.append(numpy_helper.from_array(array, name))
+                tensor = numpy_helper.from_array(array, name)
             else:
-                model.graph.initializer.append(_write_external(name, array, stream))
-    path.write_bytes(model.SerializeToString())
+                tensor = _write_external(name, array, stream)
+            graph.append(onnx.GraphProto(initializer=[tensor]).SerializeToString())
+    with path.open("wb") as file:
+        file.writelines([model.SerializeToString(), _start_of_graph(sum(map(len, graph))), *graph])
+
+
+def _start_of_graph(length: int) -> bytes:
+    """The field's tag and its length, which is spelt as any whole number is. Both tags take one byte."""
+    tag = onnx.ModelProto(graph=onnx.GraphProto()).SerializeToString()[:1]
+    return bytes(tag + onnx.TensorProto.Segment(begin=length).SerializeToString()[1:])
 
 
 def _write_external(name: str, array: Array, stream: BinaryIO) -> onnx.TensorProto:

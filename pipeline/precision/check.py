@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,13 @@ SMALL_SHARE = 0.5
 _MOST_FAULTS = 5
 
 
+@dataclass(frozen=True)
+class Checked:
+    check: Check
+    judge: OutputJudge | None = None
+    """Of all the references, if the graph ran."""
+
+
 def scored(references: Sequence[Reference], scales: str) -> list[Reference]:
     """Scales that were fitted to real data say nothing of noise, which may lie far outside their range."""
     real = [reference for reference in typical(references) if reference.origin == "data"]
@@ -40,10 +47,14 @@ def scored(references: Sequence[Reference], scales: str) -> list[Reference]:
 def check_precision(
     fixed: Path, typed: Path, precision: Precision, references: Path, settings: VerifySettings
 ) -> Check:
+    return checked(fixed, typed, precision, references, settings).check
+
+
+def checked(fixed: Path, typed: Path, precision: Precision, references: Path, settings: VerifySettings) -> Checked:
     document, stored = read_declared(typed), load_references(references)
     judge, usable = OutputJudge(Criteria.of(document, precision, settings)), typical(stored)
     if not usable:
-        return Check("precision", precision, "not_run", "no reference values are stored")
+        return Checked(Check("precision", precision, "not_run", "no reference values are stored"))
     scales = document.metadata.get(SCALES_KEY, "")
     counted = scored(stored, scales)
     try:
@@ -51,7 +62,7 @@ def check_precision(
         work, overflowed = _replay(document, emulator, judge, usable, counted)
         cause = overflowed and first_overflow(read_declared(fixed), document, overflowed.inputs())
     except RunError as error:
-        return Check("precision", precision, "failed", "the graph does not run", errors=error.diagnostics)
+        return Checked(Check("precision", precision, "failed", "the graph does not run", errors=error.diagnostics))
     verdict = judge.verdict()
     errors, warnings = list(verdict.errors), list(verdict.warnings)
     if cause:
@@ -73,7 +84,8 @@ def check_precision(
         advice = "the report gives each layer's precision, and the reason for it"
         warnings.append(Diagnostic(f"only {claim}", help=advice))
     summary = f"{verdict.summary}; {claim}"
-    return Check("precision", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
+    check = Check("precision", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
+    return Checked(check, judge)
 
 
 def non_finite_on(emulator: Emulator, references: Sequence[Reference]) -> list[Reference]:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +21,6 @@ from ..checks.criteria import Criteria
 from ..checks.references import Reference, load_references, typical
 from ..config import Config, Precision
 from ..config.fix_section import FixSettings
-from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic
 from ..graph.builder import Context
 from ..graph.files import Document, write_graph
@@ -32,7 +32,7 @@ from ..graph.shapes.declared import read_declared
 from ..surgery import mend_rejected, rejections
 from ..surgery.native import CLASSIC_TARGET, is_native
 from .carry_over import carried_over, shared_nodes
-from .check import SCALES_KEY, check_precision, scored
+from .check import SCALES_KEY, Checked, checked, scored
 from .edges import finite_on_edges
 from .measure.carried import stored_state, with_carried_data
 from .measure.emulate import RunError
@@ -63,15 +63,25 @@ class PrecisionResult:
 class _Prepared:
     """A fixed graph that is ready to be typed."""
 
+    fixed: Path
     exact: Document
+    precision: Precision
+    config: Config
     settings: FixSettings
     passed: set[tuple[str, str]]
     """What `fix` let by, for its own target or by bounds that its rules stated and the file does not hold."""
 
-    def write(self, typed: Document, target: Path, profile: Profile) -> None:
-        if blockers := mend_rejected(Context(typed.graph, profile, self.settings), self.passed):
+    def write(self, plan: Plan, choice: Choice, target: Path) -> None:
+        typed = plan.typed(choice)
+        if blockers := mend_rejected(Context(typed.graph, self.config.profile, self.settings), self.passed):
             raise ConversionError(*blockers)
         write_graph(typed, target)
+
+    def write_and_check(self, plan: Plan, target: Path, references: Path, choice: Choice) -> Checked:
+        self.write(plan, choice, target)
+        # The graphs are full of cycles, and the check is about to load the weights again.
+        gc.collect()
+        return checked(self.fixed, target, self.precision, references, self.config.verify)
 
 
 @dataclass(frozen=True)
@@ -109,37 +119,23 @@ def write_precision(
     with TemporaryDirectory(prefix=".precision-", dir=target.parent) as name:
         if config.data and (state := stored_state(references, stored)):
             config = with_carried_data(config, _read(fixed), state, Path(name) / "carried")
-        for attempt in _attempts(config, precision):
-            result, chosen = _write(fixed, target, precision, attempt, stored, Path(name), try_build)
-            for_classic = (*classic, chosen) if classic else None
-            del chosen
-            # The graphs are full of cycles, and the check is about to load the weights again.
-            gc.collect()
-            check = check_precision(fixed, target, precision, references, config.verify)
-            if check.status != "failed":
-                break
-        if for_classic is None or check.status == "failed":
-            return replace(result, check=check)
+        if config.quick:
+            config = _without_search(config)
+        result, chosen = _write(fixed, target, precision, config, references, Path(name), try_build)
+        assert result.check
+        if classic is None or result.check.status == "failed":
+            return result
         try:
-            return replace(result, check=with_classic(check, _write_classic(*for_classic, references, Path(name))))
+            of_classic = _write_classic(*classic, chosen, references, Path(name))
+            return replace(result, check=with_classic(result.check, of_classic))
         except ConversionError as error:
-            remove_graph(for_classic[1])
+            remove_graph(classic[1])
             warning = portable_instead(precision, error.diagnostics[0])
-            return replace(result, check=check, warnings=(*result.warnings, warning))
+            return replace(result, warnings=(*result.warnings, warning))
 
 
-def _attempts(config: Config, precision: Precision) -> Iterator[Config]:
-    """Noise says too little to give up speed for: with no `data`, only a check that fails starts a search."""
-    settings = config.calibration
-    if config.quick:
-        yield _with_calibration(config, search=False, target=None, samples=min(settings.samples, FEW_SAMPLES))
-        return
-    if settings.search and not (config.data or settings.target) and precision in ("fp16", "bf16"):
-        yield _with_calibration(config, search=False)
-    yield config
-
-
-def _with_calibration(config: Config, **changes: Any) -> Config:
+def _without_search(config: Config) -> Config:
+    changes = {"search": False, "target": None, "samples": min(config.calibration.samples, FEW_SAMPLES)}
     return replace(config, calibration=config.calibration.model_copy(update=changes))
 
 
@@ -150,7 +146,7 @@ def _read(fixed: Path) -> Document:
 
 
 def _prepare(
-    exact: Document, precision: Precision, config: Config, kept: dict[str, Precision], target: str
+    fixed: Path, exact: Document, precision: Precision, config: Config, kept: dict[str, Precision], target: str
 ) -> _Prepared:
     """`target` is never `fix.target`, which neither this stage's key nor an output folder holds."""
     scales = source_of_scales(exact.graph, precision, config)
@@ -160,25 +156,20 @@ def _prepare(
     passed = rejections(exact.graph, target)
     raise_opset(exact.graph, precision)
     _add_metadata(exact, scales, padding.mask_inputs(config) if scales else "")
-    return _Prepared(exact, settings, passed)
+    return _Prepared(fixed, exact, precision, config, settings, passed)
 
 
 def _write_classic(fixed: Path, target: Path, chosen: _Chosen, references: Path, scratch: Path) -> Check:
     """With the portable graph's choice. It is calibrated and searched by itself only where that will not do."""
     config, goal, precision = chosen.plan.config, chosen.goal, chosen.goal.criteria.precision
     progress.note(f"writing the {precision} graph for classic TensorRT")
-    prepared = _prepare(_read(fixed), precision, config, chosen.kept, CLASSIC_TARGET)
+    prepared = _prepare(fixed, _read(fixed), precision, config, chosen.kept, CLASSIC_TARGET)
     exact = prepared.exact
     shared = shared_nodes(chosen.plan.exact.graph, exact.graph)
     low = chosen.plan.low(chosen.choice.to_fp32) & shared.keys()
-
-    def written(typed: Document) -> Check:
-        prepared.write(typed, target, config.profile)
-        return check_precision(fixed, target, precision, references, config.verify)
-
     plan = carried_over(chosen.plan, copy_document(exact), shared, low)
     if plan and not (goal.target and goal.accuracy(plan.typed(chosen.choice)).misses):
-        check = written(plan.typed(chosen.choice))
+        check = prepared.write_and_check(plan, target, references, chosen.choice).check
         if check.status != "failed":
             return check
     # In 16 bits the plugins round their coordinates, and each partial sum.
@@ -186,7 +177,7 @@ def _write_classic(fixed: Path, target: Path, chosen: _Chosen, references: Path,
     kept.update((node.name, "fp32") for node in exact.graph.walk() if is_native(node))
     stored = load_references(references)
     plan = finite_on_edges(make_plan(exact, precision, config, kept, stored), stored)
-    check = written(plan.typed(Search(plan, goal, scratch).choose()))
+    _, check = Search(plan, goal, scratch).choose(partial(prepared.write_and_check, plan, target, references))
     if check.status == "failed":
         raise ConversionError(first_error(check))
     return check
@@ -197,13 +188,13 @@ def _write(
     target: Path,
     precision: Precision,
     config: Config,
-    stored: list[Reference],
+    references: Path,
     scratch: Path,
     try_build: Callable[[Path], None] | None,
 ) -> tuple[PrecisionResult, _Chosen]:
-    exact = _read(fixed)
+    exact, stored = _read(fixed), load_references(references)
     kept = kept_precisions(exact.graph, config)
-    prepared = _prepare(exact, precision, config, kept, "portable")
+    prepared = _prepare(fixed, exact, precision, config, kept, "portable")
     scales, mask = (exact.metadata.get(key, "") for key in (SCALES_KEY, padding.METADATA_KEY))
     criteria = Criteria.of(exact, precision, config.verify)
 
@@ -216,16 +207,14 @@ def _write(
         """A failure that the fixed graph does not share may be one that the search steers round."""
         if try_build:
             progress.note("trying a build before the search")
-            prepared.write(plan.typed(Choice()), trial := scratch / target.name, config.profile)
+            prepared.write(plan, Choice(), trial := scratch / target.name)
             try:
                 try_build(trial)
             except ConversionError:
                 try_build(fixed)
 
     search = Search(plan, goal, scratch, require_build)
-    choice = search.choose()
-    typed = plan.typed(choice)
-    prepared.write(typed, target, config.profile)
+    choice, check = search.choose(partial(prepared.write_and_check, plan, target, references))
 
     figures = _figures(plan, choice, split)
     if scales:
@@ -236,9 +225,9 @@ def _write(
     sample = next(first_samples(config.profile, (reference.inputs() for reference in goal.held_out), 1))
     layers: tuple[LayerError, ...] = ()
     with suppress(RunError):  # the check reports it
-        layers = error_by_layer(exact, typed, sample, mask, reasons)
+        layers = error_by_layer(exact, read_declared(target), sample, mask, reasons)
     warnings = tuple(_warnings(plan, precision, scales, split, stored))
-    return PrecisionResult(None, figures, _pinned(plan, choice), layers, warnings), _Chosen(plan, choice, goal, kept)
+    return PrecisionResult(check, figures, _pinned(plan, choice), layers, warnings), _Chosen(plan, choice, goal, kept)
 
 
 def _add_metadata(exact: Document, scales: str, mask: str) -> None:

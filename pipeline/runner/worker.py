@@ -33,6 +33,8 @@ LONGEST_SECONDS = 6 * 3600.0
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.worker_main import serve; serve()"
 _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 """PyTorch, NumPy and ONNX Runtime take turns, each with threads of its own. Idle ones must leave the cores alone."""
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""Each large tensor gets fresh memory, and a page fault for every 4 KB of it is a tenth of the model's time."""
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _ONNXRUNTIME_FRAME = re.compile(r'File ".*[/\\]onnxruntime[/\\.]')
 _STACK_DUMP = re.compile(
@@ -98,7 +100,7 @@ class Worker:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 cwd=folder,
-                env={**_NO_SPINNING, **threads, **os.environ},
+                env={**_NO_SPINNING, **_HUGE_PAGES, **threads, **os.environ},
                 start_new_session=True,
                 pass_fds=[lifeline] if sys.platform == "linux" else [],
             )

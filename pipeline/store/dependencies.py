@@ -123,8 +123,10 @@ class Dependencies:
 
     def _counts(self, path: str) -> bool:
         if is_in_site_folder(path):
+            if path.endswith((*_CODE_SUFFIXES, ".pyc")):
+                return False
             top = self._name(Path(path)).split("/")[1]
-            return not (top in TOOLS or top.endswith("-info") or path.endswith((*_CODE_SUFFIXES, ".pyc")))
+            return not (top in TOOLS or top.endswith("-info"))
         return is_watched(path, self._folder) and not self._is_own(Path(path))
 
     def _is_own(self, path: Path) -> bool:

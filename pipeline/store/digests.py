@@ -60,7 +60,7 @@ class Digests:
         if known := self._recall(key):
             return known
         settled = all(map(_is_settled, statuses.values()))
-        contents = [(Path(file).relative_to(root).as_posix(), file_digest(Path(file))) for file in statuses]
+        contents = [(path.relative_to(root).as_posix(), file_digest(path)) for path in map(Path, statuses)]
         return self._learn(key, settled, value_digest(contents))
 
     def moved(self, path: Path, digest: str) -> None:

@@ -22,7 +22,7 @@ from ..config.profile import Profile
 from ..errors import ConversionError, Diagnostic, SourceLine
 from ..graph.builder import Context
 from ..graph.files import Document, read_model, write_graph
-from ..graph.onnx_files import remove_graph
+from ..graph.onnx_files import data_file, remove_graph
 from ..graph.provenance import SOURCE_KEY, decode
 from ..graph.shapes import declare_inputs
 from ..graph.weights import WeightReader
@@ -151,11 +151,12 @@ def _with_classic_graph(
 def _checked(rewriter: Rewriter, graph: Path, steps: list[RuleStep], references: Path | None) -> Check:
     if references is None:
         return Check("fix", "fp32", "not_run", "there are no reference outputs")
-    # The graph is full of cycles, and ONNX Runtime is about to load the weights again.
-    gc.collect()
+    if data_file(graph).exists():
+        # The graph is full of cycles, and ONNX Runtime is about to load its large weights again.
+        gc.collect()
     progress.note("comparing the fixed graph with the reference outputs")
     exported = ExportedGraph(rewriter.source, rewriter.profile)
-    result = replay(graph, load_references(references), exported=exported)
+    result = replay(graph, [each for each in load_references(references) if each.is_replayed_by_fix], exported=exported)
     check = _as_check(result)
     if result.mismatches:
         check = replace(check, errors=(_blame(rewriter, steps, result, exported, graph.parent),))

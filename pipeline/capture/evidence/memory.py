@@ -31,12 +31,14 @@ def refuse_memory(wrapped: WrappedModel, probes: ProbeSet, example: Probe) -> No
     calls = RepeatedCalls(wrapped)
     if wrapped.state.reachable.has_generators and not _repeats(calls, example):
         return  # noise of its own, which the comparison with the graph names
+    if probes.config.quick and _repeats(calls, example) and not _may_keep_state(wrapped):
+        return
     if wrapped.changed_by:
         require_repeatable(calls, example)
     small = _small_probes(calls, probes, example)
     if calls.draws_noise:
         example = _answered(calls, example)
-    if wrapped.changed_by or wrapped.state.reachable.has_iterators:
+    if _may_keep_state(wrapped):
         values = sum(x.size for x in small[0].inputs.values()) + sum(map(torch.numel, wrapped.model.parameters()))
         order = _ORDER * (_ROUNDS_IF_SMALL if values < _SMALL else 1)
         _require_forgetful(calls, [*(small[index] for index in order), example, small[1]])
@@ -57,6 +59,10 @@ def refuse_later_memory(wrapped: WrappedModel, probes: ProbeSet) -> None:
         sizes = probes.profile.sizes_of(shapes) or probes.answered[0].sizes
         writer, other = (_answered(calls, Probe(sizes, inputs=each)) for each in (feed, probes.random(sizes)))
         _require_forgetful(calls, [writer, other, writer, probes.answered[0]])
+
+
+def _may_keep_state(wrapped: WrappedModel) -> bool:
+    return bool(wrapped.changed_by) or wrapped.state.reachable.has_iterators
 
 
 def _answered(calls: RepeatedCalls, probe: Probe) -> Probe:

@@ -265,8 +265,14 @@ class ProbeSet:
                         writer.mark_call(probe.call, self._carried)
                     if has_real_cache and probe.origin == "random":
                         writer.mark_unscored()
+                    if self.config.quick and self._is_opt_beside_smaller(probe):
+                        writer.spare_from_fix()
                 elif probe.shapes:
                     writer.add_shapes(probe.sizes, probe.shapes)
+
+    def _is_opt_beside_smaller(self, probe: Probe) -> bool:
+        others = [other for other in self.ordinary if other.sizes != probe.sizes]
+        return probe.sizes == self.profile.corner("opt") and not probe.call and len(others) > 1
 
     def affords_edge(self, sizes: Sizes) -> bool:
         """Edge values have a budget of work to themselves, so that large sizes do not crowd them out."""

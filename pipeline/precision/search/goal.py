@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class Accuracy:
     misses: tuple[str, ...]
     """Each way in which the target was not met, with the figure that was reached."""
     figures: dict[str, float] = field(default_factory=dict)
+    is_strictly_met: bool = False
+    """With class scores held to their own level, which is no miss."""
 
 
 class Goal:
@@ -46,38 +49,37 @@ class Goal:
         if self.target and self.target.metric:
             self._metric = user_code.resolve(self.target.metric, config.folder, self._where)
 
-    def without_class_scores(self) -> Goal:
-        """The same, with class scores held to no more than other outputs."""
-        return Goal(self.config, replace(self.criteria, class_scores=frozenset()), self.held_out, self.stored)
-
     def on_held_out_alone(self) -> Goal:
         return Goal(self.config, self.criteria, self.held_out, self.held_out)
 
     def accuracy(self, typed: Document) -> Accuracy:
         try:
-            emulator = Emulator(typed, in_place=True)
-            judge, own = self._judged(emulator, self.held_out, self._metric is not None)
-            misses = [*(f"output {name!r} {fault}" for name, fault in judge.faults.items()), *self._misses(judge, own)]
+            run = Emulator(typed, in_place=True).run
+            judge, own = self._judged(run, self.held_out, self._metric is not None)
+            misses = [f"output {name!r} {fault}" for name, fault in judge.faults.items()]
+            misses += self._misses(judge.without_class_scores(), own)
             figures = {key: value for key, value in judge.verdict().figures.items() if key != "outputs"}
             if own is not None:
                 figures["metric"] = own
             if misses:
                 return Accuracy(tuple(misses), figures)
-            on_stored = judge if self.stored == self.held_out else self._judged(emulator, self.stored)[0]
+            on_stored = judge if self.stored == self.held_out else self._judged(run, self.stored)[0]
         except RunError as error:
             return Accuracy((error.diagnostics[0].message,))
+        is_strictly_met = not (any(self._misses(judge, own)) or self.objections(on_stored))
+        return Accuracy(self.objections(on_stored.without_class_scores()), figures, is_strictly_met)
+
+    def objections(self, on_stored: OutputJudge) -> tuple[str, ...]:
+        """A stated target may ask for less than the level at which `verify` warns."""
         verdict = on_stored.verdict()
-        found = verdict.errors if self.target else verdict.errors + verdict.warnings
-        return Accuracy(tuple(diagnostic.message for diagnostic in found), figures)
+        return tuple(each.message for each in (verdict.errors if self.target else verdict.errors + verdict.warnings))
 
     def loss(self, typed: Document, references: Sequence[Reference], given: Sequence[Feed]) -> float:
         """A figure that adds up, roughly, over the layers that cause it. `given` are further inputs for each."""
-        judge = OutputJudge(self.criteria)
+        further = iter(given)
         try:
             emulator = Emulator(typed, in_place=True, on_gpu=True)
-            for reference, tensors in zip(references, given, strict=True):
-                feed = reference.inputs()
-                judge.add(reference.label, feed, emulator.run(feed | tensors), reference.outputs())
+            judge, _ = self._judged(lambda feed: emulator.run(feed | next(further)), references)
         except RunError:
             return math.inf
         losses = []
@@ -87,10 +89,10 @@ class Goal:
         return math.inf if judge.faults else sum(losses)
 
     def _judged(
-        self, emulator: Emulator, references: Sequence[Reference], own: bool = False
+        self, run: Callable[[Feed], Feed], references: Sequence[Reference], own: bool = False
     ) -> tuple[OutputJudge, float | None]:
         judge, values, weights = OutputJudge(self.criteria), [], []
-        for reference, feed, got in with_own_state(emulator.run, references):
+        for reference, feed, got in with_own_state(run, references):
             want = reference.outputs()
             judge.add(reference.label, feed, got, want)
             if own:
@@ -108,12 +110,9 @@ class Goal:
             message = f"the target's metric returned {type(value).__name__}, not a number"
             raise InputError(Diagnostic(message, self._where)) from None
 
-    def _warning_levels(self, part: Part) -> dict[str, float]:
-        return {metric: level.warn for metric, level in self.criteria.levels(part).items()}
-
     def _misses(self, judge: OutputJudge, own: float | None) -> Iterator[str]:
         if self.target is None:
-            yield from _shortfalls(judge, self._warning_levels)
+            yield from _shortfalls(judge, partial(_warning_levels, judge.criteria))
             return
         if self.target.at_least is not None and own is not None and not own >= self.target.at_least:
             yield f"{self.target.metric} is {own:.6g}, and the target is {self.target.at_least:.6g}"
@@ -123,6 +122,10 @@ class Goal:
             if not judge.faults and all(_figure(figures, metric) is None for _, figures in judge.results().values()):
                 where = self.config.where("calibration", "target", metric)
                 raise InputError(Diagnostic(f"no output of this model has a {METRIC_NAMES[metric]} to measure", where))
+
+
+def _warning_levels(criteria: Criteria, part: Part) -> dict[str, float]:
+    return {metric: level.warn for metric, level in criteria.levels(part).items()}
 
 
 def _figure(figures: dict[str, float], metric: str) -> float | None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import chain
 from pathlib import Path
 
+from ...checks.check import Check
 from ...checks.metrics import sample_count
 from ...errors import ConversionError, Diagnostic
 from ...graph.arrays import Feed
 from ...graph.ir import Body
 from ...graph.operators import EXACT, HEAVY
+from ..check import Checked
 from ..int8.quantize import quantise
 from ..measure import samples
 from ..measure.emulate import Emulator
@@ -38,12 +40,11 @@ class Search:
         self._before_ranking = cache(before_ranking)
         self.config, self.settings = plan.config, plan.config.calibration
         self.nodes, self.layers = list(plan.exact.graph.walk()), plan.layers
-        self._aim_at(goal)
+        self._aim_at(goal.on_held_out_alone())
 
     def _aim_at(self, goal: Goal) -> None:
-        self.goal, self.strict_goal = goal.without_class_scores(), goal
+        self.goal = goal
         self._tried: dict[Choice, Accuracy] = {}
-        self._met_strictly: set[Choice] = set()
 
     def accuracy(self, choice: Choice) -> Accuracy:
         if choice not in self._tried:
@@ -54,26 +55,31 @@ class Search:
         return not self.accuracy(choice).misses
 
     def _meets_strict_goal(self, choice: Choice) -> bool:
-        accuracy = self.strict_goal.accuracy(self.plan.typed(choice))
-        if not accuracy.misses:
-            self._tried[choice] = accuracy
-            self._met_strictly.add(choice)
-        return not accuracy.misses
+        return self.accuracy(choice).is_strictly_met
 
-    def choose(self) -> Choice:
-        """By the held-out samples. The stored references join in each trial only if they object to that choice."""
-        goal = self._whole_goal
-        if goal.stored != goal.held_out:
-            self._aim_at(goal.on_held_out_alone())
+    def choose(self, write_and_check: Callable[[Choice], Checked]) -> tuple[Choice, Check]:
+        """By the held-out samples. The stored references join in each trial only if their check objects to that."""
+        checked = lru_cache(maxsize=1)(write_and_check)
+        # Noise says too little to give up speed for.
+        if self._has_only_noise() and checked(Choice()).check.status != "failed":
+            return Choice(), checked(Choice()).check
+        choice = self._choose()
+        if self._is_overruled(choice, checked(choice)):
+            self._aim_at(self._whole_goal)
             choice = self._choose()
-            if not (self.settings.search or self.settings.target) or self._holds_on_stored(choice):
-                return choice
-            self._aim_at(goal)
-        return self._choose()
+        return choice, checked(choice).check
 
-    def _holds_on_stored(self, choice: Choice) -> bool:
-        goal = self._whole_goal if choice in self._met_strictly else self._whole_goal.without_class_scores()
-        return not self._meets_goal(choice) or not goal.accuracy(self.plan.typed(choice)).misses
+    def _has_only_noise(self) -> bool:
+        return self.goal.criteria.precision in ("fp16", "bf16") and not (self.config.data or self.settings.target)
+
+    def _is_overruled(self, choice: Choice, checked: Checked) -> bool:
+        goal, judge = self._whole_goal, checked.judge
+        may_move = self.settings.search or self.settings.target
+        if not may_move or goal.stored == goal.held_out or not self._meets_goal(choice):
+            return False
+        if judge is None:
+            return True
+        return bool(goal.objections(judge if self._meets_strict_goal(choice) else judge.without_class_scores()))
 
     def _choose(self) -> Choice:
         choice, target = Choice(), self.settings.target
@@ -85,7 +91,7 @@ class Search:
                 choice = self._search_layers(choice)
         if target and not self._meets_goal(choice):
             raise self._unreachable(self.accuracy(choice).misses)
-        has_class_scores = bool(self.strict_goal.criteria.class_scores)
+        has_class_scores = bool(self.goal.criteria.class_scores)
         if has_class_scores and self.settings.search and not target and not self._meets_strict_goal(choice):
             choice = self._search_for_class_scores(choice)
         return choice
