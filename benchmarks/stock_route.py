@@ -7,7 +7,8 @@ import onnxruntime
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.probe_sizes import probe_sizes
+from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.config.profile import CORNERS, Profile, describe
 
 _SEED = 1234

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pth2trt.pipeline.checks.probes import probe_sizes
+from pth2trt.pipeline.checks.probe_sizes import probe_sizes
 from pth2trt.pipeline.engine import trt
 from pth2trt.pipeline.errors import ConversionError
 from pth2trt.pipeline.graph.files import read_graph

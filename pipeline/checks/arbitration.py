@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ..graph.arrays import Array, Feed
 from .compare import Comparison, compare_arrays, compare_outputs, distance, kind_of, part_peaks, peak_of, tolerance
 from .near_ties import differ_only_at_near_ties
+from .references import Rounding
 
 Jittered = Callable[[Feed, float, int], Feed | None]
 """The reference's outputs with so many units in the last place of seeded noise at each operator that rounds."""
@@ -26,18 +27,6 @@ _LARGEST_EXCUSED = 0.05
 """Of the output's largest value. Past that, agreeing to within the noise shows nothing."""
 _CANCELLED = 1e-6
 """What is left of ordinary numbers that cancel. An output may be nothing else."""
-
-
-@dataclass
-class Rounding:
-    """What is known of the reference's own error on one probe."""
-
-    exact: Feed = field(default_factory=dict)
-    """The outputs when the model computes in float64."""
-    noise: Feed = field(default_factory=dict)
-    """How far each value moves when every operator rounds another way."""
-    least_scales: dict[str, float] = field(default_factory=dict)
-    """For edge values, on which an output may be far smaller than it usually is."""
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ..config.profile import Sizes, describe
-from ..graph.arrays import Array, Feed
-from .arbitration import Rounding
+
+if TYPE_CHECKING:
+    from ..graph.arrays import Array, Feed
 
 Origin = Literal["random", "data", "edge", "stress"]
 """`edge` values lie inside the declared ranges. `stress` values were made to reach a rare branch, and may lie outside.
@@ -29,6 +30,18 @@ def probe_label(sizes: Sizes, origin: Origin, pattern: str = "", call: int = 0) 
     values = pattern or {"data": "data", "stress": "extreme values"}.get(origin)
     label = f"{describe(sizes)} on {values}" if values else describe(sizes)
     return f"{label}, call {call} of a sequence" if call else label
+
+
+@dataclass
+class Rounding:
+    """What is known of the reference's own error on one probe."""
+
+    exact: Feed = field(default_factory=dict)
+    """The outputs when the model computes in float64."""
+    noise: Feed = field(default_factory=dict)
+    """How far each value moves when every operator rounds another way."""
+    least_scales: dict[str, float] = field(default_factory=dict)
+    """For edge values, on which an output may be far smaller than it usually is."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,8 @@ class Reference:
         return Rounding(self._read("exact"), self._read("noise"), self._least_scales)
 
     def _read(self, side: str) -> Feed:
+        import ml_dtypes  # noqa: F401  (a build reads only shapes, and is spared it)
+
         with np.load(self._file, allow_pickle=False) as archive:
             # The view restores bfloat16, which the .npy format holds as raw bytes.
             return {

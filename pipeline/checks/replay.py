@@ -9,13 +9,13 @@ from pathlib import Path
 from ..config.profile import Profile
 from ..graph.arrays import Feed
 from ..graph.cpu_runner import GraphRunError, GraphRunner
-from .arbitration import REDRAWS, Rounding, Ruling, arbitrate
+from .arbitration import REDRAWS, Ruling, arbitrate
 from .compare import Comparison
 from .detection_ties import aligned
 from .detections import Thresholds
 from .jittered_graph import JitteredGraph
 from .probes import random_feed
-from .references import ORDINARY, Reference
+from .references import ORDINARY, Reference, Rounding
 from .sequence import first_drift
 
 _FIRST_FRESH_SEED = 1 << 30

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import string
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -73,6 +74,10 @@ class TensorSpec:
         if not (self.shape and is_zero_or_one and "mask" in self.name.lower()):
             return None
         return "padding" if "pad" in self.name.lower() else "mask"
+
+    @property
+    def item_bytes(self) -> int:
+        return 1 if self.dtype == "bool" else int(self.dtype.lstrip(string.ascii_letters)) // 8
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it. A meaning that is not stated is left out, so that it changes no digest."""

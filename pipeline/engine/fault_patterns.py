@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..config.profile import Profile
 from ..graph.floats import is_floating, is_half
-from ..graph.ir import Body, Node, Value
 from ..graph.operators import LAYERS, QUANTIZERS, READERS, RESHAPES
 from ..graph.walking import before, consumers, sources
 from .profiles import shape_range
+
+if TYPE_CHECKING:
+    from ..graph.ir import Body, Node, Value
 
 _COPIES = QUANTIZERS | {"Cast", "Identity"}
 _LAYOUT = _COPIES | RESHAPES

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..config.profile import Profile
 from ..errors import Diagnostic
-from ..graph.files import read_graph
-from ..graph.ir import Node
-from ..graph.shapes.fallback import facts_of
 from ..graph.walking import all_tensors
 from . import fault_patterns as patterns
 from .target import Runtime
 from .trt import CLASSIC, RTX, TITLES, BackendName, version_numbers
+
+if TYPE_CHECKING:
+    from ..graph.ir import Node
 
 _ISSUES = "https://github.com/NVIDIA/TensorRT/issues/"
 _CHECK = "`pth2trt verify --require-gpu` shows whether this engine is wrong"
@@ -194,6 +195,9 @@ def faults_met(runtime: Runtime, graph: Path, profiles: list[Profile]) -> list[D
     """A warning for each of the runtime's faults that the graph meets, at the first line that does."""
     if not (faults := faults_of(runtime)):
         return []
+    from ..graph.files import read_graph  # and onnx, whose import takes as long as a small build
+    from ..graph.shapes.fallback import facts_of
+
     model, warnings = patterns.Model(read_graph(graph).graph, profiles), []
     # The file's word alone is taken: the shape analysis may need ONNX Runtime, which a build must do without.
     for value in all_tensors(model.graph):

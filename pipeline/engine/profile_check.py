@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..checks.check import Check
-from ..checks.probes import feed_bytes, probe_sizes, random_feed
+from ..checks.probe_sizes import feed_bytes, probe_sizes
 from ..checks.references import Reference, load_references
 from ..config import Precision
 from ..config.build_section import BuildSettings
@@ -153,9 +153,11 @@ def _rejection(analysis: _Analysis) -> Diagnostic:
 
 def _runs_on_cpu(graph: Path, profile: Profile, *each: Sizes) -> list[bool]:
     """PyTorch was not asked about a further size, and may itself refuse it. ONNX Runtime tells the two cases apart."""
+    from ..checks.probes import random_feed
+    from ..graph.arrays import BF16
     from ..graph.cpu_runner import GraphRunError, GraphRunner
     from ..graph.emulation import runnable_graph
-    from ..graph.floats import BF16, FP16
+    from ..graph.floats import FP16
 
     def runs(path: Path, sizes: Sizes) -> bool:
         feed = random_feed(profile, sizes)

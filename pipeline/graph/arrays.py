@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name bfloat16)
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+BF16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+"""The import also teaches NumPy its name."""
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

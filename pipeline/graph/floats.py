@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-import ml_dtypes
 import numpy as np
 
-from .ir import DType, Value
+if TYPE_CHECKING:
+    from .ir import DType, Value
 
 FP32: DType = np.dtype(np.float32)
 FP16: DType = np.dtype(np.float16)
-BF16: DType = np.dtype(ml_dtypes.bfloat16)
 
 
 def is_fp32(value: Value) -> bool:
@@ -19,7 +19,8 @@ def is_fp32(value: Value) -> bool:
 
 
 def is_half(value: Value) -> bool:
-    return value.facts.dtype in (FP16, BF16)
+    dtype = value.facts.dtype
+    return dtype is not None and dtype.type.__name__ in ("float16", "bfloat16")
 
 
 def is_floating(value: Value) -> bool:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
-from .ir import Body, Node, Value
+if TYPE_CHECKING:
+    from .ir import Body, Node, Value
 
 
 def all_bodies(graph: Body) -> list[Body]:

@@ -10,9 +10,9 @@ from ..checks import padding
 from ..checks.references import Reference, typical
 from ..config import Config, Precision
 from ..errors import Diagnostic, InputError
-from ..graph.arrays import Feed
+from ..graph.arrays import BF16, Feed
 from ..graph.files import Document
-from ..graph.floats import BF16, FP16
+from ..graph.floats import FP16
 from ..graph.ir import Body
 from ..graph.passes import copy_document
 from .check import SCALES_KEY

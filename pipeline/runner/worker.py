@@ -33,8 +33,10 @@ LONGEST_SECONDS = 6 * 3600.0
 _BOOTSTRAP = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.worker_main import serve; serve()"
 _NO_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 """PyTorch, NumPy and ONNX Runtime take turns, each with threads of its own. Idle ones must leave the cores alone."""
-_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-"""Each large tensor gets fresh memory, and a page fault for every 4 KB of it is a tenth of the model's time."""
+_HUGE_PAGES = {
+    "GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.top_pad={1 << 25}:glibc.malloc.mmap_threshold={1 << 25}"
+}
+"""A page fault for each 4 KB of a tensor is a tenth of the work. The heap gets huge pages by growing in strides."""
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _ONNXRUNTIME_FRAME = re.compile(r'File ".*[/\\]onnxruntime[/\\.]')
 _STACK_DUMP = re.compile(

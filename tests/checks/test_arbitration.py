@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from pth2trt.pipeline.checks.arbitration import Rounding, arbitrate
+from pth2trt.pipeline.checks.arbitration import arbitrate
+from pth2trt.pipeline.checks.references import Rounding
 
 GENERATOR = np.random.default_rng(0)
 TRUTH, FIRST, SECOND = GENERATOR.uniform(-1, 1, (3, 256)).astype(np.float32)

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.probe_sizes import probe_sizes
+from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.graph.cpu_runner import GraphRunner
 from pth2trt.pipeline.graph.files import read_graph
 from pth2trt.pipeline.graph.shapes import declare_inputs, refresh

@@ -6,7 +6,8 @@ from pathlib import Path
 import onnx
 
 from pth2trt.pipeline.build import build_engine
-from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.probe_sizes import probe_sizes
+from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.checks.references import ReferenceWriter
 from pth2trt.pipeline.config import Config
 from pth2trt.pipeline.config.build_section import BuildSettings

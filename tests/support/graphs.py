@@ -10,7 +10,8 @@ import onnx
 
 from pth2trt.pipeline.build import build_engine
 from pth2trt.pipeline.checks.compare import compare_outputs, kind_of, peak_of
-from pth2trt.pipeline.checks.probes import probe_sizes, random_feed
+from pth2trt.pipeline.checks.probe_sizes import probe_sizes
+from pth2trt.pipeline.checks.probes import random_feed
 from pth2trt.pipeline.checks.references import ReferenceWriter, load_references
 from pth2trt.pipeline.config.build_section import BuildSettings
 from pth2trt.pipeline.config.fix_section import FixSettings

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pth2trt.pipeline.graph.floats import BF16, FP16
+from pth2trt.pipeline.graph.arrays import BF16
+from pth2trt.pipeline.graph.floats import FP16
 from pth2trt.pipeline.graph.passes import copy_document
 from pth2trt.pipeline.graph.shapes.declared import read_declared
 from pth2trt.pipeline.precision.half.retype import Retyper

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...checks.probes import feed_bytes
+from ...checks.probe_sizes import feed_bytes
 from ...config.profile import Sizes
 from ...errors import ConversionError
 from ...graph.arrays import Feed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from ...checks.probes import feed_bytes
+from ...checks.probe_sizes import feed_bytes
 from ...config import Config
 from ...config.profile import Sizes
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ...checks.probes import feed_bytes, halved, probe_sizes
+from ...checks.probe_sizes import feed_bytes, halved, probe_sizes
 from ...config import Config
 from ...config.profile import Profile, Sizes, describe
 from ...errors import Diagnostic, InputError

@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...checks.arbitration import Jittered, Rounding
+from ...checks.arbitration import Jittered
 from ...checks.compare import kind_of
-from ...checks.probes import halved, probe_sizes, random_feed, scattered_masks
-from ...checks.references import ORDINARY, Origin, ReferenceWriter, probe_label
+from ...checks.probe_sizes import halved, probe_sizes
+from ...checks.probes import random_feed, scattered_masks
+from ...checks.references import ORDINARY, Origin, ReferenceWriter, Rounding, probe_label
 from ...checks.state import CarriedState
 from ...config import Config
 from ...config.profile import Sizes, names_in

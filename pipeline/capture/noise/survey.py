@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from ...checks.probes import probe_sizes, random_feed
+from ...checks.probe_sizes import probe_sizes
+from ...checks.probes import random_feed
 from ...config.profile import Sizes, TensorSpec
 from ...progress import note
 from .. import torch_compat

@@ -11,11 +11,11 @@ from onnx import helper
 from ...config import Config
 from ...config.build_section import Tuning
 from ...config.profile import CORNERS, Dim, Profile, Sizes, TensorSpec
-from ...graph.arrays import Array, Feed
+from ...graph.arrays import BF16, Array, Feed
 from ...graph.cpu_runner import GraphRunner
 from ...graph.emulation import emulate_half_types
 from ...graph.files import Document, without_weights
-from ...graph.floats import BF16, FP16, FP32
+from ...graph.floats import FP16, FP32
 from ...graph.ir import Shape
 from ...graph.passes import copy_document, cut
 from ...graph.protos import onnx_type

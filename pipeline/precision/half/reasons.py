@@ -9,7 +9,8 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from ...graph.floats import BF16, in_fp32
+from ...graph.arrays import BF16
+from ...graph.floats import in_fp32
 from ...graph.ir import Body, DType, Node, Value
 from ...graph.operators import COMPARISONS, HEAVY, MOVES, NORMS, QUANTIZERS, READERS, SELECTIONS, SUMS
 from ...graph.parser_forms import sum_can_overflow

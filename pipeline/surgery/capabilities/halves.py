@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...graph.floats import BF16, is_half
+from ...graph.arrays import BF16
+from ...graph.floats import is_half
 from ...graph.ir import DType, Node
 from ...graph.operators import operator_names
 from .limit import CLASSIC, EVERY, Limit, tensors_of
