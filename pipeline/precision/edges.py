@@ -14,7 +14,7 @@ from ..graph.floats import in_fp32
 from ..graph.ir import Node
 from ..graph.operators import HEAVY
 from .check import non_finite_on
-from .half.ranges import measure_peaks
+from .half.ranges import PeakMeter
 from .half.reasons import overflowing
 from .measure.emulate import Emulator, RunError
 from .measure.share import layer_sizes, multiplications
@@ -57,7 +57,7 @@ def _mended(plan: Plan, reference: Reference, is_cheap: Callable[[Plan], bool]) 
         if not non_finite_on(Emulator(plan.typed(Choice()), in_place=True), [reference]):
             return plan
         if attempt == 0:
-            nodes = overflowing(plan.exact.graph, retyper.half, measure_peaks(plan.exact, retyper.masks, [feed]))
+            nodes = overflowing(plan.exact.graph, retyper.half, PeakMeter(plan.exact, retyper.masks).peaks([feed]))
         else:
             try:
                 first = first_non_finite(plan.exact, plan.typed(Choice()), feed)

@@ -16,7 +16,7 @@ from ..graph.floats import FP16
 from ..graph.ir import Body
 from ..graph.passes import copy_document
 from .check import SCALES_KEY
-from .half.ranges import measure_peaks
+from .half.ranges import PeakMeter
 from .half.reasons import UNSUPPORTED, low_nodes, stays_fp32
 from .half.retype import Retyper, use_fp16_io
 from .half.sentinels import find_masks
@@ -96,15 +96,16 @@ def make_plan(
     layers = find_layers(exact.graph) if scales in ("data", "weights") else []
     wide = [layer for layer in layers if is_wide_enough(layer, scales == "weights")]
     not_quantised = {layer.name: f"one row, or under {NARROWEST} channels" for layer in layers if layer not in wide}
-    if scales == "data" and wide:
+    half, masks = BF16 if precision == "bf16" else FP16, find_masks(exact.graph)
+    meter, calibrates = PeakMeter(exact, masks), scales == "data" and bool(wide)
+    if calibrates:
         feeds = partial(samples.calibration_feeds, config)
         mask = exact.metadata.get(padding.METADATA_KEY, "")
-        calibration = calibrate(exact, wide, grid, config.calibration, mask, feeds)
+        calibration = calibrate(exact, wide, grid, config.calibration, mask, feeds, meter)
     else:
         calibration = weights_only(wide, grid)
 
-    half, masks = BF16 if precision == "bf16" else FP16, find_masks(exact.graph)
-    not_half = stays_fp32(exact.graph, half, measure_peaks(exact, masks, _range_feeds(config, stored)), masks)
+    not_half = stays_fp32(exact.graph, half, meter.peaks(_range_feeds(config, stored, calibrates)), masks)
     for name, wanted in kept.items():
         if wanted == "fp32":
             not_half[name] = "kept by the config"
@@ -116,12 +117,13 @@ def make_plan(
     return Plan(exact, config, pinned, not_half, not_quantised, calibration, Retyper(half, masks))
 
 
-def _range_feeds(config: Config, stored: Sequence[Reference]) -> Iterator[Feed]:
+def _range_feeds(config: Config, stored: Sequence[Reference], is_calibrated: bool) -> Iterator[Feed]:
     """All of `data`, and the probes too: sums grow with size, and nothing may overflow at the other sizes."""
     seen = []
-    for _, feed in samples.divided(config):
+    for is_held_out, feed in samples.divided(config):
         seen.append([value.shape[1:] for value in feed.values()])
-        yield feed
+        if is_held_out or not is_calibrated:  # calibration has measured the others
+            yield feed
     for reference in typical(stored):
         feed = reference.inputs()
         if reference.origin != "data" or [value.shape[1:] for value in feed.values()] not in seen:

@@ -12,6 +12,7 @@ from ...config.calibration_section import CalibrationSettings
 from ...graph.arrays import Array
 from ...graph.files import Document
 from ...graph.ir import Body
+from ..half.ranges import PeakMeter
 from . import balance
 from .grid import Grid
 from .layers import Layer, find_layers, quantised_uses
@@ -77,11 +78,17 @@ def weights_only(layers: Collection[Layer], grid: Grid) -> Calibration:
 
 
 def calibrate(
-    document: Document, layers: Collection[Layer], grid: Grid, settings: CalibrationSettings, mask: str, feeds: Feeds
+    document: Document,
+    layers: Collection[Layer],
+    grid: Grid,
+    settings: CalibrationSettings,
+    mask: str,
+    feeds: Feeds,
+    meter: PeakMeter | None = None,
 ) -> Calibration:
     """Equalises the graph's channels on the way.
 
-    The samples run twice: for each channel's range and moments, then for histograms and correlations.
+    The samples run twice: for each channel's range and moments, then for histograms, correlations and `meter`.
     """
     graph, nodes = document.graph, {layer.node for layer in layers}
     uses = quantised_uses(graph, layers, {node.name for node in graph.walk()})
@@ -102,7 +109,7 @@ def calibrate(
     else:
         # Clipping buys a floating-point grid nothing, and room above the maximum costs it next to nothing.
         room, settings = 2, settings.model_copy(update={"method": "max"})
-    limits, correlations = _distributions(document, sites, settings, mask, feeds)
+    limits, correlations = _distributions(document, sites, settings, mask, feeds, meter)
     _share_across_concats(graph, limits, {name for name, site in sites.items() if site.factor is None})
     activations = {
         name: Activation(grid.scale_for(limits[name] * room), s.shift, s.factor) for name, s in sites.items()
@@ -115,14 +122,20 @@ def calibrate(
 
 
 def _distributions(
-    document: Document, sites: Mapping[str, _Site], settings: CalibrationSettings, mask: str, feeds: Feeds
+    document: Document,
+    sites: Mapping[str, _Site],
+    settings: CalibrationSettings,
+    mask: str,
+    feeds: Feeds,
+    meter: PeakMeter | None,
 ) -> tuple[dict[str, float], dict[Window | None, Correlation]]:
     histograms = {name: Histogram(float(site.seen.peak.max()) or 1.0) for name, site in sites.items()}
     importance = {name: site.importance() for name, site in sites.items() if settings.method == "mse"}
     windows = {w for site in sites.values() if site.per_channel for layer in site.readers if (w := Window.of(layer))}
     correlations: dict[Window | None, Correlation] = {window: Correlation(window) for window in windows}
     patches = {window for window in windows if window.kernel}
-    observer = Observer(document, {name: site.layout for name, site in sites.items()}, mask, windows=patches)
+    watched = {name: site.layout for name, site in sites.items()}
+    observer = Observer(document, watched, mask, windows=patches, meter=meter)
     for key, rows, _ in observer.watch(feeds(), "calibrating: distributions"):
         if key in patches:
             correlations[key].add(rows)

@@ -16,6 +16,7 @@ from ...graph.builder import Builder
 from ...graph.files import Document
 from ...graph.ir import Value
 from ...graph.walking import all_tensors
+from ..half.ranges import PeakMeter
 from ..measure.emulate import Emulator
 from ..measure.measurements import Measurement, flat, shape, thinned
 from .layers import Layer
@@ -120,7 +121,10 @@ class Observer:
         mask: str,
         limit: int = _VALUES_PER_BATCH,
         windows: Collection[Window] = (),
+        meter: PeakMeter | None = None,
     ) -> None:
+        """`meter` is given its measurements of the same runs."""
+        self._meter, self._for_meter = meter, meter.measurements() if meter else {}
         self._tensors, self._mask, self._windows = tensors, mask, windows
         watched = (value for value in all_tensors(document.graph) if value.name in tensors)
         self._followers = {value.name: padding.followers(document.graph, mask, value) for value in watched}
@@ -132,13 +136,15 @@ class Observer:
             else:
                 wanted[name, "rows"] = Measurement(name, partial(_some_rows, layout, limit))
                 wanted[name, "extremes"] = Measurement(name, partial(_extremes, layout))
-        self._emulator = Emulator(document, wanted)
+        self._emulator = Emulator(document, wanted | self._for_meter)
 
     def watch(self, feeds: Iterable[Feed], activity: str) -> Iterator[tuple[Any, Array, Array]]:
         """Each tensor's name, its rows, and rows that hold its extremes. Then each window, with its patches twice."""
         for index, feed in enumerate(feeds):
             progress.note(f"{activity}, batch {index + 1}")
             reals, measured = padding.real_positions(self._mask, feed), self._emulator.measure(feed)[1]
+            if self._meter:
+                self._meter.add({value: measured[value] for value in self._for_meter})
             kept: dict[str, Array] = {}
             for name, layout in self._tensors.items():
                 rows = measured.pop((name, "rows")).reshape(-1, layout.channels)
