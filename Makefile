@@ -14,9 +14,11 @@ demo: setup  ## Convert a pretrained ResNet-18 to fp32, fp16 and int8
 
 setup: .venv/.installed  ## Make .venv, with the project and all that its tests need
 
+# pip compiles no editable package, and under PYTHONDONTWRITEBYTECODE each worker would then do so anew.
 .venv/.installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable '.[export,examples,dev]'
+	$(BIN)/python -m compileall -q src/pth2trt pipeline
 	touch $@
 
 test: setup  ## The quick tests

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 _OUT_OF_MEMORY = re.compile(
@@ -88,6 +88,9 @@ class InputError(Pth2trtError):
     """Bad usage, config, checkpoint or data."""
 
     exit_code = 2
+
+    def prefixed(self, prefix: str) -> InputError:
+        return InputError(*(replace(each, message=prefix + each.message) for each in self.diagnostics))
 
 
 class MachineError(Pth2trtError):

@@ -46,8 +46,7 @@ def attach(
             if (id(module), source.method) in methods:
                 raise InputError("another of the folders was made from the same module")
         except InputError as error:
-            reason = error.diagnostics[0]
-            raise InputError(replace(reason, message=f"{folder} cannot be attached: {reason.message}")) from None
+            raise error.prefixed(f"{folder} cannot be attached: ") from None
         if name := other_weight(module, source):
             warnings.warn(f"{folder} holds other weights than the module, first `{name}`", stacklevel=2)
         engine = _flat_engine(folder, manifest, precision, runtime)

@@ -1,12 +1,16 @@
 import pickle
 import subprocess
 import sys
+import typing
 
+import numpy as np
 import pytest
 
 from pth2trt.pipeline.config import Config, load_config
+from pth2trt.pipeline.config.inputs_section import DType
 from pth2trt.pipeline.config.profile import Dim, TensorSpec
 from pth2trt.pipeline.errors import InputError
+from pth2trt.pipeline.graph.arrays import BF16
 from support.repos import refusal
 
 CONFIG = """\
@@ -217,3 +221,8 @@ def test_a_repeated_key_is_told_once_however_many_aliases_share_it(tmp_path):
     with pytest.raises(InputError) as caught:
         load_config(path)
     assert [mistake.where.line for mistake in caught.value.diagnostics] == [3]
+
+
+@pytest.mark.parametrize("dtype", typing.get_args(DType))
+def test_the_bytes_of_an_item_are_numpys(dtype):
+    assert TensorSpec("x", (1,), dtype).item_bytes == (BF16 if dtype == "bfloat16" else np.dtype(dtype)).itemsize

@@ -116,3 +116,11 @@ def test_packed_weights_pass_through_an_external_file(tmp_path, monkeypatch):
     onnx_files.save_model(model, tmp_path / "net.onnx", [("w", weight)], weight.nbytes)
     assert (tmp_path / "net.onnx.data").stat().st_size == (weight.size + 1) // 2
     np.testing.assert_array_equal(read_graph(tmp_path / "net.onnx").graph.nodes[0].inputs[0].const, weight)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000, 1_000_000])
+def test_a_model_saved_piece_by_piece_reads_as_one_saved_whole(tmp_path, count):
+    text, weight = "g (float[1] x) => (float[n] y) { t = Add(x, b) y = Add(t, w) }", np.arange(count, dtype=np.float32)
+    whole = parse(text, constants={"b": np.float32(1), "w": weight})
+    onnx_files.save_model(parse(text, constants={"b": np.float32(1)}), tmp_path / "net.onnx", [("w", weight)], 0)
+    assert onnx.load(tmp_path / "net.onnx") == whole and (tmp_path / "net.onnx").stat().st_size == whole.ByteSize()

@@ -1,5 +1,6 @@
 import gc
 import tracemalloc
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -30,6 +31,7 @@ FRAGILE = """g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) wave = Sin(
     sum = Add(big, a) both = Concat<axis=1>(sum, big) b = MatMul(both, minus) y = MatMul(b, v) }"""
 WEIGHTS = {"u": normal(32, 32), "v": normal(32, 32, seed=1), "far": 60.0}
 WEIGHTS["minus"] = np.vstack([np.eye(32), -np.eye(32)]).astype(np.float32)
+PLAIN = "g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) y = MatMul(a, v) }"
 CANCELLING = """g (float[n,32] x) => (float[n,32] y) { a = MatMul(x, u) up = Add(a, far) down = Sub(up, far)
     y = MatMul(down, v) }"""
 
@@ -179,3 +181,36 @@ def test_a_graph_that_does_not_build_is_not_searched(tmp_path):
     with progress.listening(said.append):
         write_precision(*arguments, try_build=tried.append)
     assert len(tried) == 3 and any("trial 2 of at most 3, about" in line for line in said)
+
+
+def test_a_choice_that_holds_is_run_once_on_each_reference(tmp_path, monkeypatch):
+    runs, measure = Counter(), Emulator.measure
+
+    def counted(emulator, feed):
+        runs[feed["x"].tobytes()] += 1
+        return measure(emulator, feed)
+
+    monkeypatch.setattr(Emulator, "measure", counted)
+    rows = ROWS["x"][:8]
+    graph = typed(tmp_path, "int8", PLAIN, WEIGHTS, N, {"x": rows})
+    assert graph.check.status == "passed" and not graph.result.pinned
+    reference, calibrated_on = rows[:2], np.delete(rows, [3, 7], axis=0)
+    assert (runs[reference.tobytes()], runs[calibrated_on.tobytes()]) == (1, 2)
+
+
+def test_the_references_overrule_a_choice_that_suits_the_held_out_samples(tmp_path):
+    """The offset drowns values near 1, such as the random probes', and not these."""
+    weights, rows = {**WEIGHTS, "far": 4000.0}, {"x": 1000 * ROWS["x"]}
+    plain = typed(tmp_path, "fp16", CANCELLING, weights, N, rows, calibration={"search": False})
+    assert plain.result.figures["held_out"]["error"] < 0.005 and plain.check.status == "failed"
+    graph = typed(tmp_path, "fp16", CANCELLING, weights, N, rows)
+    assert graph.precisions("up", "down") == ["fp32", "fp32"] and graph.check.status == "passed"
+
+
+@pytest.mark.parametrize("row", [4, 7], ids=["calibrated on", "held out"])
+def test_int8_sees_an_overflow_in_any_sample(tmp_path, row):
+    text = "g (float[n,32] x) => (float[n,32] y) { big = Exp(x) small = Tanh(big) y = MatMul(small, v) }"
+    rows = ROWS["x"].copy()
+    assert typed(tmp_path, "int8", text, WEIGHTS, N, {"x": rows}).precisions("big") == ["fp16"]
+    rows[row, 0] = 15
+    assert typed(tmp_path, "int8", text, WEIGHTS, N, {"x": rows}).precisions("big") == ["fp32"]

@@ -22,6 +22,32 @@ def test_every_report_calls_a_quick_result_so_and_a_full_run_makes_it_again(repo
     assert set(repo.actions("run", "model.yaml", "--fp16").values()) == {"made"} and "quick" not in repo.manifest
 
 
+def test_a_quick_fix_leaves_opt_to_verify(repo):
+    def compared(*arguments):
+        checks = json.loads(repo.run(*arguments, "--json").stdout)["models"][0]["checks"]
+        return next(check["figures"]["compared"] for check in checks if check["name"] == "fix")
+
+    repo.edit("model.yaml", "opt: 2", "opt: 4")
+    assert (compared("run", "model.yaml", "--quick"), compared("verify", "model.yaml")) == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("before", "line"),
+    [("", "self.gain += 1"), ("import itertools\nCALLS = itertools.count()\n", "features = features + next(CALLS)")],
+)
+def test_a_quick_run_still_refuses_a_model_that_keeps_state(repo, before, line):
+    repo.edit("net.py", "        shifted = torch", f"        {line}\n        shifted = torch")
+    repo.edit("net.py", "class Net", f"{before}class Net")
+    assert line in repo.run("export", "model.yaml", "--quick", exits=1).stderr
+
+
+def test_a_build_that_goes_well_does_not_wait_for_the_import_of_onnx(repo):
+    repo.configure("build: {optimization_level: 1}")
+    done = repo.run("build", "model.yaml", "-v", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "polygraphy" in imported and not imported & {"onnx", "ml_dtypes"}
+
+
 @pytest.mark.parametrize(("sent", "exits"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_stages_that_passed_survive_a_stop(repo, sent, exits):
     repo.write_weights(seed=1)

@@ -52,8 +52,7 @@ class EngineMethod:
             outputs = self._engine.run(**feed)
         except InputError as error:
             name = ".".join(filter(None, [self._source.path or self._source.class_name, self._source.method]))
-            told = (replace(each, message=f"the engine of {name}: {each.message}") for each in error.diagnostics)
-            raise InputError(*told) from None
+            raise error.prefixed(f"the engine of {name}: ") from None
         self._kept = KeptState()
         tensors: dict[str, Any] = {name: self._as_the_module_would(x) for name, x in outputs.items()}
         return call.finish(

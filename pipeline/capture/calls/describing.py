@@ -14,7 +14,7 @@ from ...store.source_module import SourceModule
 from ..loading.matching import plain_key
 from ..model.arguments import Arguments
 from ..model.output_names import OutputPath, dotted
-from ..model.outputs import items_of, leaves, structure_of
+from ..model.outputs import MAX_DEPTH, items_of, leaves, structure_of
 from ..model.reachable import is_dense
 from .parts import as_stored, by_name, parts_of
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ..model.wrapped import WrappedModel
 
 _MAGNITUDES = 3
-_MAX_DEPTH = 12
 
 
 def layout_of(module: torch.nn.Module) -> str:
@@ -40,7 +39,7 @@ def magnitudes_of(module: torch.nn.Module) -> dict[str, float]:
 
 
 def containers_in(value: Any, path: OutputPath = ()) -> Iterator[tuple[OutputPath, Any]]:
-    if len(path) <= _MAX_DEPTH and (container := items_of(value)):
+    if len(path) <= MAX_DEPTH and (container := items_of(value)):
         yield path, value
         for key, item in container[1]:
             yield from containers_in(item, (*path, key))

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 
 from .. import libraries
-from ..model.outputs import items_of
+from ..model.outputs import MAX_DEPTH, items_by_key
 
-_MAX_DEPTH = 12
 _LEFT_TO_THE_ENGINE = (torch.Generator, torch.device)
 """An engine draws its own noise, and runs where it is."""
 
@@ -27,7 +26,7 @@ class Parts:
     def add(self, path: str, value: Any) -> None:
         if isinstance(value, torch.Tensor):
             self.tensors[path] = value
-        elif (items := _contents(value)) is None or path.count(".") > _MAX_DEPTH:
+        elif (items := _contents(value)) is None or path.count(".") > MAX_DEPTH:
             self.constants[path] = value
         else:
             if type(value) not in (list, dict):
@@ -41,7 +40,7 @@ def _contents(value: Any) -> Mapping[Any, Any] | None:
         return None
     if (known := libraries.contents_of(value)) is not None:
         return known or None
-    return dict((items_of(value) or ("", []))[1]) or None
+    return items_by_key(value) or None
 
 
 def is_plain(value: Any) -> bool:

@@ -11,7 +11,7 @@ import torch
 from ...store.source_module import SourceModule
 from ...store.structure import Structure, contents_of, rebuild
 from .. import libraries
-from ..model.outputs import items_of
+from ..model.outputs import items_by_key
 from .objects import made_as
 
 
@@ -51,7 +51,7 @@ def _overwritten(target: Any, value: Any) -> Any:
     elif isinstance(target, dict):
         target.update(value)
     else:
-        for name, item in dict((items_of(value) or ("", []))[1]).items():
+        for name, item in items_by_key(value).items():
             setattr(target, str(name), item)
     return target
 

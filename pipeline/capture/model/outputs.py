@@ -11,7 +11,7 @@ import torch
 from ...store.structure import Structure, without
 from .output_names import OutputPath
 
-_MAX_DEPTH = 12
+MAX_DEPTH = 12
 
 
 def items_of(value: Any) -> tuple[str, list[tuple[int | str, Any]]] | None:
@@ -31,8 +31,14 @@ def items_of(value: Any) -> tuple[str, list[tuple[int | str, Any]]] | None:
     return None
 
 
+def items_by_key(value: Any) -> dict[int | str, Any]:
+    """Empty for what is no container."""
+    container = items_of(value)
+    return dict(container[1]) if container else {}
+
+
 def leaves(value: Any, path: OutputPath = ()) -> Iterator[tuple[OutputPath, Any]]:
-    if (container := items_of(value)) is None or len(path) > _MAX_DEPTH:
+    if (container := items_of(value)) is None or len(path) > MAX_DEPTH:
         yield path, value
     else:
         for key, item in container[1]:
@@ -46,7 +52,7 @@ def tensors_of(result: Any) -> dict[OutputPath, torch.Tensor]:
 def part_of(result: Any, path: OutputPath) -> Any:
     """None where the result has no such part."""
     for key in path:
-        result = dict((items_of(result) or ("", []))[1]).get(key)
+        result = items_by_key(result).get(key)
     return result
 
 
@@ -59,7 +65,7 @@ def structure_of(value: Any, names: Mapping[OutputPath, str], state: Collection[
 def _structure_at(path: OutputPath, value: Any, names: Mapping[OutputPath, str]) -> Structure:
     if path in names:
         return {"tensor": names[path]}
-    if (container := items_of(value)) is None or len(path) > _MAX_DEPTH:
+    if (container := items_of(value)) is None or len(path) > MAX_DEPTH:
         return {"constant": value if isinstance(value, (bool, int, float, str)) else None}
     kind, items = container
     inner = {key: _structure_at((*path, key), item, names) for key, item in items}

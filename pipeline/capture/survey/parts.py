@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -53,10 +53,7 @@ def record_example(
             try:
                 describe_calls(each.recording.module, calls, each.as_loaded, part, made_up)
             except InputError as error:
-                reason = error.diagnostics[0]
-                raise InputError(
-                    replace(reason, message=f"`{each.path}`: {reason.message}" if each.path else reason.message)
-                ) from None
+                raise error.prefixed(f"`{each.path}`: " if each.path else "") from None
             parts[each.stem if len(each.recording.calls) == 1 else f"{each.stem}.{method}".lstrip(".")] = part
     return parts
 
