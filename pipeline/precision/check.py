@@ -85,6 +85,7 @@ def checked(fixed: Path, typed: Path, precision: Precision, references: Path, se
         warnings.append(Diagnostic(f"only {claim}", help=advice))
     summary = f"{verdict.summary}; {claim}"
     check = Check("precision", precision, "failed" if errors else "passed", summary, figures, (*errors,), (*warnings,))
+    document.weights.release_pages()  # the judge keeps the graph alive
     return Checked(check, judge)
 
 

@@ -71,14 +71,14 @@ class _Prepared:
     passed: set[tuple[str, str]]
     """What `fix` let by, for its own target or by bounds that its rules stated and the file does not hold."""
 
-    def write(self, plan: Plan, choice: Choice, target: Path) -> None:
+    def typed(self, plan: Plan, choice: Choice) -> Document:
         typed = plan.typed(choice)
         if blockers := mend_rejected(Context(typed.graph, self.config.profile, self.settings), self.passed):
             raise ConversionError(*blockers)
-        write_graph(typed, target)
+        return typed
 
     def write_and_check(self, plan: Plan, target: Path, references: Path, choice: Choice) -> Checked:
-        self.write(plan, choice, target)
+        write_graph(self.typed(plan, choice), target)
         # The graphs are full of cycles, and the check is about to load the weights again.
         gc.collect()
         return checked(self.fixed, target, self.precision, references, self.config.verify)
@@ -207,7 +207,7 @@ def _write(
         """A failure that the fixed graph does not share may be one that the search steers round."""
         if try_build:
             progress.note("trying a build before the search")
-            prepared.write(plan, Choice(), trial := scratch / target.name)
+            write_graph(prepared.typed(plan, Choice()), trial := scratch / target.name)
             try:
                 try_build(trial)
             except ConversionError:
@@ -225,7 +225,7 @@ def _write(
     sample = next(first_samples(config.profile, (reference.inputs() for reference in goal.held_out), 1))
     layers: tuple[LayerError, ...] = ()
     with suppress(RunError):  # the check reports it
-        layers = error_by_layer(exact, read_declared(target), sample, mask, reasons)
+        layers = error_by_layer(exact, prepared.typed(plan, choice), sample, mask, reasons)
     warnings = tuple(_warnings(plan, precision, scales, split, stored))
     return PrecisionResult(check, figures, _pinned(plan, choice), layers, warnings), _Chosen(plan, choice, goal, kept)
 
