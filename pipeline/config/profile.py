@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-import string
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -77,7 +77,8 @@ class TensorSpec:
 
     @property
     def item_bytes(self) -> int:
-        return 1 if self.dtype == "bool" else int(self.dtype.lstrip(string.ascii_letters)) // 8
+        bits = re.search(r"\d+", self.dtype)
+        return int(bits[0]) // 8 if bits else 1
 
     def stored(self) -> dict[str, Any]:
         """As the manifest holds it. A meaning that is not stated is left out, so that it changes no digest."""
