@@ -6,7 +6,7 @@ import gc
 import tempfile
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -38,6 +38,7 @@ from .rules.compat.if_to_where import if_to_where
 from .rules.selection.sizes_from_data import open_if
 
 _SOURCES_KEPT = 8
+_RUNS_BOTH_SIDES = (open_if, if_to_where)
 
 
 @dataclass(frozen=True)
@@ -209,16 +210,24 @@ def _blame(
         result = replay_after(count)
         return bool(result.mismatches) and (result.loaded or exported.loaded)
 
-    step = steps[bisect_left(range(1, len(steps)), True, key=is_wrong)]
+    suspect = _opening_at_fault(steps, is_wrong) if mismatch.does_not_run else None
+    step = suspect or steps[bisect_left(range(1, len(steps)), True, key=is_wrong)]
     if refusal := float64_refusal(step, _describe(mismatch)):
         return refusal
-    if mismatch.does_not_run and step.rule in (open_if, if_to_where):
+    if mismatch.does_not_run and step.rule in _RUNS_BOTH_SIDES:
         return _both_sides_refusal(step, mismatch)
     notes = [f"it rewrote the {step.operator} node {step.node!r}"]
     if isinstance(step.rule, GraphFunction) and len(own := [s for s in steps if s.rule is step.rule]) > 1:
         lines = ", ".join(map(str, _first_lines(own))) or "no known line"
         notes.append(f"that is the first of {len(own)} nodes that it changed in one call, at {lines}")
     return rule_fault(step.rule, _source_of(step), f"changes the result: {_describe(mismatch)}", *notes).diagnostics[0]
+
+
+def _opening_at_fault(steps: list[RuleStep], is_wrong_after: Callable[[int], bool]) -> RuleStep | None:
+    """Among thousands of steps, the few that open an If are the likely cause of a graph that does not run."""
+    openings = [index for index, step in enumerate(steps) if step.rule in _RUNS_BOTH_SIDES]
+    found = bisect_left(openings, True, key=lambda index: is_wrong_after(index + 1))
+    return steps[openings[found]] if found < len(openings) and not is_wrong_after(openings[found]) else None
 
 
 def _both_sides_refusal(step: RuleStep, mismatch: Mismatch) -> Diagnostic:

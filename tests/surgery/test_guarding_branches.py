@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pth2trt.pipeline import progress
 from pth2trt.pipeline.errors import ConversionError
 from support.convert import convert, module_of
 
@@ -44,3 +45,10 @@ def test_it_is_refused_at_the_branch_and_no_rule_is_blamed(function):
 
 def test_the_advice_works():
     assert converted(padded_first).fix.check.status == "passed"
+
+
+def test_the_branch_is_found_without_a_search_through_every_rewrite():
+    said = []
+    with progress.listening(said.append), pytest.raises(ConversionError, match="needs both sides to run"):
+        converted(enough_rows)
+    assert sum("looking for the rule at fault" in line for line in said) == 3
