@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from types import FrameType
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -61,15 +63,21 @@ class _WithState(NamedTuple):
     state: dict[str, torch.Tensor]
 
 
+def _module_paths(model: torch.nn.Module) -> Callable[[FrameType], str]:
+    """Where any module is shared, PyTorch traces proxies of them all, which have only the attributes in common."""
+    uses = Counter(id(child) for parent in model.modules() for child in parent.children())
+    # An activation that many blocks share goes by the block that calls it.
+    own = [(path, each) for path, each in model.named_modules() if uses[id(each)] < 2 or list(each.parameters())]
+    paths = {id(vars(module)): path for path, module in own}
+    return lambda frame: paths.get(id(getattr(torch_compat.module_called_in(frame), "__dict__", None)), "")
+
+
 class WrappedModel:
     def __init__(self, model: torch.nn.Module, config: Config) -> None:
         self._detector = detector_in(model) if config.postprocess else None
         config = with_stated_classes(config, self._detector)
         self.model, self.config, self.profile = model, config, config.profile
-        paths = {id(module): path for path, module in model.named_modules()}
-        self.sources = SourceFinder(
-            config.folder, lambda frame: paths.get(id(torch_compat.module_called_in(frame)), "")
-        )
+        self.sources = SourceFinder(config.folder, _module_paths(model))
         self.outputs: dict[OutputPath, str] = {}
         self.structure: Structure = {}
         self.fed_back, self.form = FedBack(), CallForm()

@@ -118,3 +118,10 @@ def test_the_export_check_fails_on_another_graph():
     one, other = (exported(module_of(function), {"x": [3]}) for function in (torch.sin, torch.cos))
     assert check_export(one.exported_path, one.references).status == "passed"
     assert check_export(other.exported_path, one.references).status == "failed"
+
+
+def test_modules_keep_their_paths_where_the_blocks_share_an_activation():
+    act = nn.Sigmoid()
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(3, 3), act) for _ in range(2)))
+    nodes = convert(model, ROWS, DIMS, build=False).fixed.graph.node
+    assert [source_of(node).module for node in nodes if node.op_type in ("Gemm", "Sigmoid")] == ["0.0", "0", "1.0", "1"]
