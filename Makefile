@@ -32,7 +32,7 @@ test-compatibility: setup  ## What the release promised, its own output folders 
 
 # By test and not by file, since the whole corpus is one file.
 test-corpus: setup  ## The whole corpus, and a seeded part of PyTorch's operator catalogue
-	$(PYTEST) -n $(JOBS) --dist worksteal tests/test_corpus.py tests/test_catalogue.py
+	$(PYTEST) -n $(JOBS) --dist load --maxschedchunk 1 tests/test_corpus.py tests/test_catalogue.py
 
 # As a user would: their PyTorch first, with the torchvision that pip finds for it, and then pth2trt.
 $(TORCH_VENV)/.installed: pyproject.toml
@@ -44,7 +44,7 @@ $(TORCH_VENV)/.installed: pyproject.toml
 	touch $@
 
 test-torch: $(TORCH_VENV)/.installed  ## The canary and the corpus on PyTorch $(TORCH); CASES picks as pytest's -k does
-	$(TORCH_VENV)/bin/python -m pytest -n $(JOBS) --dist worksteal -k 'canary or ($(CASES))' \
+	$(TORCH_VENV)/bin/python -m pytest -n $(JOBS) --dist load --maxschedchunk 1 -k 'canary or ($(CASES))' \
 		tests/capture/evidence/test_canary.py tests/test_corpus.py
 
 # It does not need `setup`, since a GPU's host may have no network.
